@@ -1,0 +1,1 @@
+"""The screening library: imaging, engines, the decision, DICOM, reports and the store."""

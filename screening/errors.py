@@ -1,0 +1,21 @@
+"""Failures whose message is written for the person who runs drscreen."""
+
+
+class DrscreenError(Exception):
+    """Base of the errors that are shown without a traceback."""
+
+
+class ConfigError(DrscreenError):
+    """A setting, option or list of files cannot be used."""
+
+
+class BundleError(DrscreenError):
+    """A model bundle is missing, damaged or of an unknown format."""
+
+
+class EngineError(DrscreenError):
+    """An engine cannot start or gave a wrong answer."""
+
+
+class UnreadableError(DrscreenError):
+    """An object or picture is corrupt, truncated or past a limit. Trying again will not help."""

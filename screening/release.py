@@ -1,0 +1,4 @@
+"""How this release names itself."""
+
+NAME = "drscreen"
+VERSION = "0.1.0"

@@ -1,0 +1,131 @@
+"""Real servers and tools, started on loopback."""
+
+import ctypes
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+from pydicom import dcmread
+
+from tests.support import needs
+
+_CLONE_NEWNET = 0x40000000
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"not true after {seconds} s"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def run(*command, **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, errors="replace", **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@contextmanager
+def loopback_only():
+    """Move this thread, and what it starts, to a network with nothing but loopback."""
+    ip = needs.program("ip")
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/net") as home:
+        if libc.unshare(_CLONE_NEWNET):
+            pytest.skip("needs root, to make a network namespace")
+        try:
+            run(ip, "link", "set", "lo", "up")
+            yield
+        finally:
+            assert libc.setns(home.fileno(), _CLONE_NEWNET) == 0
+
+
+@contextmanager
+def server(command, port, **options):
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        wait_for(lambda: is_listening(port))
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def redis(port):
+    return server([needs.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
+
+
+@contextmanager
+def postgresql():
+    """Yields the server's URL, without a database."""
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    initdb, postgres, ready = (needs.program(name, *folders) for name in ("initdb", "postgres", "pg_isready"))
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder}
+        if os.geteuid() == 0:
+            options["user"] = "postgres"
+            run("chown", "postgres", folder)
+        run(initdb, "--no-sync", "--auth=trust", "--encoding=UTF8", "--username=test", "data", **options)
+        with server([postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""], port, **options) as process:
+            wait_for(lambda: subprocess.run([ready, "-q", "-h", "127.0.0.1", "-p", str(port)]).returncode == 0)
+            yield f"postgresql+psycopg://test@127.0.0.1:{port}"
+            # Fast shutdown, which does not wait for clients.
+            process.send_signal(2)
+            process.wait()
+
+
+class Orthanc:
+    """It cannot bind to one address, so start it inside `loopback_only`."""
+
+    def __init__(self, folder, listener_port):
+        self.http_port, self.port = free_port(), free_port()
+        self._config = folder / "orthanc.json"
+        settings = {
+            "StorageDirectory": str(folder / "orthanc"),
+            "IndexDirectory": str(folder / "orthanc"),
+            "HttpPort": self.http_port,
+            "DicomPort": self.port,
+            "DicomAet": "PACS",
+            "RemoteAccessAllowed": False,
+            "AuthenticationEnabled": False,
+            "DicomModalities": {"drscreen": ["DRSCREEN", "127.0.0.1", listener_port]},
+        }
+        self._config.write_text(json.dumps(settings))
+
+    def running(self):
+        return server([needs.program("Orthanc"), self._config], self.http_port)
+
+    def call(self, path, body=None):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{self.http_port}{path}", body and json.dumps(body).encode()) as answer:
+            return answer.read()
+
+    def ids(self, level):
+        return json.loads(self.call(f"/{level}"))
+
+    def objects(self):
+        return [dcmread(BytesIO(self.call(f"/instances/{key}/file"))) for key in self.ids("instances")]
+
+
+def storescu(port, *files, called="DRSCREEN", options=("-xy",)):
+    return run(needs.program("storescu"), "-R", *options, "-aet", "CAMERA", "-aec", called, "127.0.0.1", port, *files)
