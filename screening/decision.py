@@ -1,0 +1,96 @@
+"""The clinical rules that turn a study's findings into its outcome."""
+
+from collections.abc import Sequence
+
+from screening.findings import Eye, ImageResult, Outcome, Patient, Status, StudyResult
+
+# Re-encoding moves a probability far less than this, so such a copy is another picture.
+_ANOTHER_PICTURE = 0.25
+
+
+def decide(study_instance_uid: str, received: Sequence[ImageResult], *, reused_uid: bool = False) -> StudyResult:
+    """Decide a study from its objects, given in order of arrival.
+
+    `reused_uid` says that another study holds one of these objects under another patient or eye.
+    """
+    images, duplicates = _split_duplicates(received)
+    photographs = [image for image in images if image.status is not Status.SKIPPED]
+    grades = [image.grade for image in photographs if image.grade is not None]
+    conflicts = _identity_conflicts(images, reused_uid)
+    reasons = conflicts or _doubts(photographs)
+
+    if not photographs and not any(image.wide_field for image in images):
+        outcome, reasons, conflicts = Outcome.NOT_APPLICABLE, ["The study holds no fundus photograph."], []
+    elif conflicts:
+        outcome = Outcome.INCONCLUSIVE
+    elif not photographs:
+        outcome, reasons = Outcome.INCONCLUSIVE, ["The study holds only wide-field or scanning-laser images."]
+    elif grades and max(grades).referable:
+        outcome = Outcome.REFER_URGENT if max(grades).urgent else Outcome.REFER
+    else:
+        outcome = Outcome.INCONCLUSIVE if reasons else Outcome.NOT_REFERABLE
+    return StudyResult(
+        study_instance_uid=study_instance_uid,
+        outcome=outcome,
+        reasons=tuple(dict.fromkeys(reasons)),
+        held=bool(conflicts),
+        images=tuple(images),
+        duplicates=tuple(duplicates),
+    )
+
+
+def has_one_eye(result: StudyResult) -> bool:
+    """Whether the other eye may still be on its way."""
+    photographs = [image for image in result.images if image.status is not Status.SKIPPED]
+    eyes = {image.eye for image in photographs}
+    return len(photographs) == 1 or eyes in ({Eye.LEFT}, {Eye.RIGHT})
+
+
+def _split_duplicates(received: Sequence[ImageResult]) -> tuple[list[ImageResult], list[ImageResult]]:
+    """The objects that count, and the further copies of them that do not."""
+    readable = {image.sop_instance_uid for image in received if image.status is not Status.UNREADABLE}
+    kept: dict[tuple[str, Patient, Eye | None], ImageResult] = {}
+    for image in received:
+        if image.status is Status.UNREADABLE and image.sop_instance_uid in readable:
+            continue
+        key = (image.sop_instance_uid, image.patient, image.eye)
+        if key not in kept or _would_be_hidden(image, kept[key]):
+            kept[key] = image
+    counted = {id(image) for image in kept.values()}
+    return list(kept.values()), [image for image in received if id(image) not in counted]
+
+
+def _would_be_hidden(copy: ImageResult, first: ImageResult) -> bool:
+    """A camera that reuses a UID must not hide a diseased eye behind a healthy one."""
+    much_worse = (copy.p_referable or 0.0) > (first.p_referable or 0.0) + _ANOTHER_PICTURE
+    return bool(copy.referable) and not first.referable and much_worse
+
+
+def _identity_conflicts(images: Sequence[ImageResult], reused_uid: bool) -> list[str]:
+    # A broken file may have lost its patient, and says nothing about who the others show.
+    if len({i.patient for i in images if i.patient.id or i.status is not Status.UNREADABLE}) > 1:
+        return ["The study holds images of more than one patient."]
+    if reused_uid or len({image.sop_instance_uid for image in images}) < len(images):
+        return ["A photograph was sent again under another patient or eye."]
+    return []
+
+
+def _doubts(photographs: Sequence[ImageResult]) -> list[str]:
+    """Everything that stands between these photographs and an all-clear."""
+    doubts = []
+    for image in photographs:
+        which = f"A photograph of the {image.eye} eye" if image.eye else "A photograph"
+        if image.status is Status.UNREADABLE:
+            doubts.append(f"{which} could not be read.")
+        elif image.eye is None:
+            doubts.append("A photograph does not say which eye it shows.")
+        elif image.suspicious:
+            doubts.append(f"{which} is ungradable and may show disease.")
+    for eye in Eye:
+        own = [image for image in photographs if image.eye is eye]
+        causes = sorted({i.reason for i in own if i.status is Status.UNGRADABLE and i.reason})
+        if not own:
+            doubts.append(f"No photograph of the {eye} eye.")
+        elif causes and not any(image.status is Status.GRADED for image in own):
+            doubts.append(f"No gradable photograph of the {eye} eye: {'; '.join(causes)}.")
+    return doubts

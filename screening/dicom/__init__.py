@@ -1,0 +1,1 @@
+"""Reading, receiving and sending DICOM objects."""

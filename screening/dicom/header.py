@@ -1,0 +1,78 @@
+"""Whose object this is, and which eye it shows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from pydicom import Dataset, dcmread
+from pydicom.multival import MultiValue
+from pydicom.sequence import Sequence
+
+from screening.errors import UnreadableError
+from screening.findings import Eye, Patient
+from screening.release import NAME
+
+_LETTERS = {"R": Eye.RIGHT, "L": Eye.LEFT}
+# SNOMED CT, and the older SRT spellings that cameras still send.
+_SIDES = {"24028007": "R", "G-A100": "R", "7771000": "L", "G-A101": "L", "51440002": "B", "G-A102": "B"}
+
+
+@dataclass(frozen=True)
+class Header:
+    study_instance_uid: str
+    sop_instance_uid: str
+    patient: Patient
+    eye: Eye | None
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Header":
+        for keyword in ("StudyInstanceUID", "SOPInstanceUID"):
+            if not 0 < len(text(dataset, keyword)) <= 128:
+                raise UnreadableError(f"the object has no usable {keyword}")
+        return cls(
+            study_instance_uid=text(dataset, "StudyInstanceUID"),
+            sop_instance_uid=text(dataset, "SOPInstanceUID"),
+            patient=Patient(id=text(dataset, "PatientID"), issuer=text(dataset, "IssuerOfPatientID")),
+            eye=eye_of(dataset),
+        )
+
+
+def read_dataset(source: Path | BinaryIO, *, pixels: bool = False) -> Dataset:
+    """Read a DICOM file, with or without a preamble."""
+    return dcmread(source, force=True, stop_before_pixels=not pixels)
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as text, without padding; empty when it is absent."""
+    value = dataset.get(keyword)
+    values = value if isinstance(value, MultiValue) else [value]
+    return "\\".join("" if part is None else str(part) for part in values).replace("\0", "").strip()
+
+
+def items(dataset: Dataset, *path: str) -> Iterator[Dataset]:
+    """The items at the end of a path of nested sequences."""
+    sequence = dataset.get(path[0])
+    for item in sequence if isinstance(sequence, Sequence) else ():
+        yield from items(item, *path[1:]) if path[1:] else (item,)
+
+
+def code_values(dataset: Dataset, *path: str) -> set[str]:
+    return {text(item, "CodeValue") for item in items(dataset, *path)}
+
+
+def eye_of(dataset: Dataset) -> Eye | None:
+    """The eye that every attribute present agrees on. Both eyes, none or a conflict is unknown."""
+    stated = {text(dataset, "ImageLaterality").upper(), text(dataset, "Laterality").upper()}
+    modifiers = code_values(dataset, "AnatomicRegionSequence", "AnatomicRegionModifierSequence")
+    modifiers |= code_values(dataset, "PrimaryAnatomicStructureSequence", "PrimaryAnatomicStructureModifierSequence")
+    stated |= {_SIDES.get(code, "") for code in modifiers}
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        stated |= {text(item, "FrameLaterality").upper() for item in items(dataset, groups, "FrameAnatomySequence")}
+    stated.discard("")
+    return _LETTERS.get(stated.pop()) if len(stated) == 1 else None
+
+
+def is_own_result(dataset: Dataset) -> bool:
+    """Whether drscreen, here or at another site, made this object."""
+    return text(dataset, "Manufacturer") == text(dataset, "ManufacturerModelName") == NAME

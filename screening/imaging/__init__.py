@@ -1,0 +1,1 @@
+"""Fundus photographs as pixels: decoding, cropping and quality."""

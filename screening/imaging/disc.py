@@ -1,0 +1,109 @@
+"""Find the camera's round field of view, and cut it out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from screening.imaging.decode import Decoded, Pixels
+
+_THUMBNAIL = 512
+# Levels by which the field must differ from the margin; JPEG noise in a margin stays below this.
+_CONTRAST = 8
+# A margin is black, grey or white, so its channels lie no further apart than this.
+_NEUTRAL = 24
+# A disc fills 79% of its box, and about 93% when a third of its height is cut off.
+_RECTANGULAR = 0.97
+# Half as much again as the network's input, so that reduced decoding hardly shows in it.
+_ENOUGH_DETAIL = 768
+
+
+@dataclass(frozen=True)
+class Field:
+    """The field of view, cropped to its bounds. Without one, the whole picture."""
+
+    pixels: Pixels
+    # Convex outline, as (x, y) in `pixels`; None when the picture has no round field.
+    outline: NDArray[np.float32] | None
+    _squares: dict[int, Pixels] = dataclass_field(default_factory=dict, repr=False)
+
+    def square(self, side: int) -> Pixels:
+        """The field centred in a black square, by area averaging, with its margin blanked."""
+        if side not in self._squares:
+            self._squares[side] = self._resized(side)
+        return self._squares[side]
+
+    def _resized(self, side: int) -> Pixels:
+        scale, offset = self._placement(side)
+        rows, columns = self.pixels.shape[:2]
+        width, height = max(1, round(columns * scale)), max(1, round(rows * scale))
+        method = cv2.INTER_AREA if scale <= 1 else cv2.INTER_CUBIC
+        square = np.zeros((side, side, 3), np.uint8)
+        left, top = offset
+        square[top : top + height, left : left + width] = cv2.resize(self.pixels, (width, height), interpolation=method)
+        return square if self.outline is None else cast(Pixels, cv2.copyTo(square, self.mask(side)))
+
+    def mask(self, side: int) -> NDArray[np.uint8]:
+        """255 where `square(side)` shows the field."""
+        if self.outline is None:
+            return np.full((side, side), 255, np.uint8)
+        scale, offset = self._placement(side)
+        mask = np.zeros((side, side), np.uint8)
+        cv2.fillConvexPoly(mask, np.rint(self.outline * scale + offset - 0.5).astype(np.int32), 255)
+        return mask
+
+    def _placement(self, side: int) -> tuple[float, tuple[int, int]]:
+        rows, columns = self.pixels.shape[:2]
+        scale = side / max(rows, columns)
+        return scale, ((side - round(columns * scale)) // 2, (side - round(rows * scale)) // 2)
+
+
+def load_field(decode: Callable[[int], Decoded]) -> tuple[Field, str]:
+    """Decode no more detail than the field needs. Returns the field and the decoder's name."""
+    decoded = decode(1000)
+    field = find_field(decoded.pixels)
+    side = max(field.pixels.shape[:2])
+    if decoded.reduced and side < _ENOUGH_DETAIL:
+        decoded = decode(decoded.pixels.shape[1] * _ENOUGH_DETAIL // side + 1)
+        field = find_field(decoded.pixels)
+    return field, decoded.decoder
+
+
+def find_field(pixels: Pixels, frames: int = 2) -> Field:
+    """Crop to the largest thing that differs from the corners, looking inside up to `frames` frames."""
+    rows, columns = pixels.shape[:2]
+    step = max(1, max(rows, columns) // _THUMBNAIL)
+    contour = _largest_shape(np.ascontiguousarray(pixels[step // 2 :: step, step // 2 :: step], np.uint8))
+    if contour is None:
+        return Field(pixels, None)
+    x, y, width, height = cv2.boundingRect(contour)
+    if frames and step > 1 and max(width, height) < _THUMBNAIL // 2:
+        # A small field in wide margins: look again, closer, for an outline as exact as any other.
+        top, left = max(0, y - 8) * step, max(0, x - 8) * step
+        return find_field(pixels[top : (y + height + 8) * step, left : (x + width + 8) * step], frames - 1)
+    inside = pixels[y * step : (y + height) * step, x * step : (x + width) * step]
+    if cv2.contourArea(contour) > _RECTANGULAR * (width - 1) * (height - 1):
+        # A photograph with its own black corners, set in a margin of another shade.
+        framed = find_field(inside, frames - 1) if frames else None
+        return framed if framed and framed.outline is not None else Field(pixels, None)
+    outline = (cv2.convexHull(contour).reshape(-1, 2) - (x, y) + 0.5) * step
+    return Field(inside, outline.astype(np.float32))
+
+
+def _largest_shape(thumbnail: Pixels) -> NDArray[np.int32] | None:
+    if min(thumbnail.shape[:2]) < 32:
+        return None
+    # Set in from the corners, where a frame's edge rings; the median outvotes a corner with text.
+    corners = [thumbnail[y : y + 4, x : x + 4] for y in (2, -6) for x in (2, -6)]
+    margin = np.median(np.reshape(corners, (-1, 3)), axis=0)
+    if np.ptp(margin) > _NEUTRAL:
+        return None
+    background = cv2.inRange(thumbnail, margin - _CONTRAST, margin + _CONTRAST)
+    # Opening removes burnt-in text and the specks that would join it to the field.
+    shape = cv2.morphologyEx(cv2.bitwise_not(background), cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
+    contours, _ = cv2.findContours(shape, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cast("NDArray[np.int32] | None", max(contours, key=cv2.contourArea, default=None))

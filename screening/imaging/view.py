@@ -1,0 +1,59 @@
+"""What reports show of a photograph: its cropped field, and the heat map over it."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from typing import cast
+
+import cv2
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from screening.imaging.decode import Pixels
+from screening.imaging.disc import Field
+
+SIDE = 832
+
+# Blue to green: a retina is orange, and its lesions red and yellow, so the usual palettes hide them.
+_STOPS = (0.0, 0.2, 0.45, 0.75, 1.0)
+_COLOURS = np.array([(0, 70, 255), (0, 70, 255), (0, 150, 255), (0, 255, 235), (40, 255, 70)])
+_OPACITY = (0.0, 0.0, 0.52, 0.58, 0.62)
+_LEVELS = np.linspace(0, 1, 256)
+_COLOUR_TABLE = np.stack([np.interp(_LEVELS, _STOPS, channel) for channel in _COLOURS.T], axis=-1).astype(np.uint8)
+_OPACITY_TABLE = np.interp(_LEVELS, _STOPS, _OPACITY).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class View:
+    """Both parts cover the same square, so they register by construction."""
+
+    jpeg: bytes
+    # Grad-CAM at the network's resolution; 1 is the bundle's full scale.
+    heat: NDArray[np.float32]
+
+    def to_bytes(self) -> bytes:
+        buffer = BytesIO()
+        np.savez(buffer, jpeg=np.frombuffer(self.jpeg, np.uint8), heat=self.heat)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "View":
+        arrays = np.load(BytesIO(data), allow_pickle=False)
+        return cls(arrays["jpeg"].tobytes(), arrays["heat"])
+
+    def overlay(self) -> Pixels:
+        photograph = simplejpeg.decode_jpeg(self.jpeg)
+        heat = cv2.resize(self.heat, photograph.shape[:2], interpolation=cv2.INTER_CUBIC)
+        return paint(photograph, cast(NDArray[np.float32], heat))
+
+
+def preview(field: Field) -> bytes:
+    return cast(bytes, simplejpeg.encode_jpeg(field.square(SIDE), quality=90, colorsubsampling="444"))
+
+
+def paint(background: Pixels, heat: NDArray[np.float32]) -> Pixels:
+    """Tint `background` by a heat map of the same size. Weak values leave it untouched."""
+    levels = (heat.clip(0, 1) * 255).astype(np.uint8)
+    opacity = cv2.LUT(levels, _OPACITY_TABLE)
+    colours = cv2.applyColorMap(levels, _COLOUR_TABLE[:, None])
+    return cast(Pixels, cv2.blendLinear(colours, background, opacity, 1 - opacity))

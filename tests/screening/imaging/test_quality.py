@@ -1,0 +1,52 @@
+import cv2
+import numpy as np
+import pytest
+
+from screening.imaging.disc import find_field
+from screening.imaging.quality import Flaw, find_problem
+from tests.support import camera
+
+
+def in_field(levels):
+    return (np.clip(levels, 0, 255) * (camera.pixels("healthy").max(axis=2, keepdims=True) > 20)).astype(np.uint8)
+
+
+def noise(shape):
+    return np.random.default_rng(0).normal(0, 12, shape)
+
+
+def with_text(picture):
+    return cv2.putText(picture.copy(), "LEFT EYE 2027", (450, 1100), cv2.FONT_HERSHEY_SIMPLEX, 2, (255, 255, 255), 4)
+
+
+def lid(picture):
+    return np.concatenate([np.zeros_like(picture[:600]), picture[600:]])
+
+
+def test_a_good_photograph_has_no_problem():
+    assert find_problem(find_field(camera.pixels("healthy"))) is None
+
+
+@pytest.mark.parametrize(
+    ("spoil", "flaw", "reason"),
+    [
+        (lambda p: p * 0, Flaw.UNUSABLE, "no round fundus field"),
+        (lambda p: p[400:1000, 400:1000], Flaw.UNUSABLE, "field"),
+        (lambda p: p // 12, Flaw.UNUSABLE, "too dark"),
+        (lambda p: in_field(p + 200.0), Flaw.UNUSABLE, "overexposed"),
+        (lambda p: in_field(noise(p.shape) + np.array([150, 50, 25])), Flaw.UNUSABLE, "no retinal detail"),
+        (lambda p: in_field(noise(p.shape[:2])[..., None] + np.full(3, 90)), Flaw.UNUSABLE, "no retinal detail"),
+        (lambda p: p[..., ::-1], Flaw.UNUSABLE, "colours"),
+        (lambda p: p[..., [1, 0, 2]], Flaw.UNUSABLE, "colours"),
+        (lambda p: cv2.resize(p, (300, 300), interpolation=cv2.INTER_AREA), Flaw.UNUSABLE, "pixels wide"),
+        (lambda p: p[..., [1, 1, 1]], Flaw.OTHER_KIND, "monochrome"),
+        (lambda p: camera.pixels("blurred"), Flaw.POOR, "out of focus"),
+        (lambda p: with_text(camera.pixels("blurred")), Flaw.POOR, "out of focus"),
+        (lid, Flaw.POOR, "missing"),
+        (lambda p: cv2.circle(p.copy(), (700, 700), 300, (250, 250, 245), -1), Flaw.POOR, "glare"),
+    ],
+)
+def test_a_spoiled_photograph_says_what_is_wrong(spoil, flaw, reason):
+    problem = find_problem(find_field(np.ascontiguousarray(spoil(camera.pixels("healthy")))))
+    assert problem.flaw is flaw
+    assert reason in problem.reason
