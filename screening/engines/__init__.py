@@ -1,0 +1,1 @@
+"""Run a bundle's graph on TensorRT, ONNX Runtime or OpenVINO."""

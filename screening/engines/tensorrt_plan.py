@@ -1,0 +1,68 @@
+"""Build and cache TensorRT plans, with TensorRT or TensorRT for RTX."""
+
+import logging
+from functools import cache
+from hashlib import sha256
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from screening.errors import EngineError
+from screening.files import write_durably
+
+MAX_BATCH = 16
+
+log = logging.getLogger(__name__)
+
+
+def import_tensorrt() -> ModuleType:
+    """Either library: their builder and runtime calls are the same."""
+    for name in ("tensorrt", "tensorrt_rtx"):
+        if find_spec(name):
+            return import_module(name)
+    raise EngineError("neither tensorrt nor tensorrt-rtx is installed")
+
+
+@cache
+def trt_logger(trt: ModuleType) -> Any:
+    """TensorRT keeps a pointer to the first logger it is given, so that one must never be freed."""
+    return trt.Logger(trt.Logger.WARNING)
+
+
+def build_plan(trt: ModuleType, graph: bytes) -> bytes:
+    """A plan for batches of 1 to MAX_BATCH. It is strongly typed, so the graph sets the precision."""
+    builder = trt.Builder(trt_logger(trt))
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, trt_logger(trt))
+    if not parser.parse(graph):
+        errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+        raise EngineError(f"TensorRT cannot parse the graph: {errors}")
+    profile = builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        shape = tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, (1, *shape), (MAX_BATCH, *shape), (MAX_BATCH, *shape))
+    config = builder.create_builder_config()
+    config.add_optimization_profile(profile)
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise EngineError("TensorRT could not build a plan; its own messages above say why")
+    return bytes(plan)
+
+
+def cached_plan(trt: ModuleType, graph: bytes, gpu: str, cache_dir: Path) -> bytes:
+    """The plan for this graph, GPU and library version, built only if no intact one is stored."""
+    key = sha256(graph + f"{gpu} {trt.__name__} {trt.__version__} {MAX_BATCH}".encode()).hexdigest()[:24]
+    for stored in cache_dir.glob(f"{key}-*.plan"):
+        plan = stored.read_bytes()
+        if stored.name == _file_name(key, plan):
+            return plan
+    log.info("building a TensorRT plan for %s; this happens once and can take minutes", gpu)
+    plan = build_plan(trt, graph)
+    write_durably(cache_dir / _file_name(key, plan), plan)
+    return plan
+
+
+def _file_name(key: str, plan: bytes) -> str:
+    return f"{key}-{sha256(plan).hexdigest()[:16]}.plan"

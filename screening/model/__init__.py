@@ -1,0 +1,1 @@
+"""The model bundle: one ONNX graph and its manifest."""

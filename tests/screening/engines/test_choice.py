@@ -1,0 +1,98 @@
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from screening.engines import choice
+from screening.engines.choice import EngineChoice, open_engine
+from screening.engines.parity import check_parity
+from screening.errors import EngineError
+
+
+@pytest.fixture
+def machine(monkeypatch, grader):
+    """Pretend to have a GPU or not, with GPU engines that are fine, faulty or missing."""
+
+    def start(gpu, **engines):
+        def started(name, graph, cache_dir):
+            if isinstance(engines.get(name), Exception):
+                raise engines[name]
+            return SimpleNamespace(name=name, batch_size=3, run=engines.get(name, grader.engine.run))
+
+        monkeypatch.setattr(choice, "gpu_present", lambda: gpu)
+        monkeypatch.setattr(choice, "_start", started)
+
+    return start
+
+
+def zeros(inputs):
+    count = len(inputs["disc_512"])
+    return {"logits": np.zeros((count, 4), np.float32), "heat": np.zeros((count, 16, 16), np.float32)}
+
+
+@pytest.mark.parametrize("wanted", ["gpu", "tensorrt", "onnxruntime"])
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(machine, bundle, tmp_path, wanted):
+    machine(gpu=False)
+    with pytest.raises(EngineError, match="needs an NVIDIA GPU"):
+        open_engine(bundle, EngineChoice(wanted), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "engines", "chosen"),
+    [
+        (False, {}, "openvino"),
+        (True, {}, "tensorrt"),
+        (True, {"tensorrt": ImportError("no pycuda")}, "onnxruntime"),
+        (True, {"tensorrt": zeros}, "onnxruntime"),
+        (True, {"tensorrt": EngineError("refused"), "onnxruntime": zeros}, "openvino"),
+    ],
+)
+def test_the_first_sound_engine_is_chosen_and_logged(machine, bundle, tmp_path, caplog, gpu, engines, chosen):
+    machine(gpu, **engines)
+    with caplog.at_level(logging.INFO, "screening"):
+        assert open_engine(bundle, EngineChoice.AUTO, tmp_path).name == chosen
+    assert f"on {chosen}" in caplog.text
+    assert all(f"engine {name} cannot be used" in caplog.text for name in engines)
+
+
+def test_asking_for_a_gpu_never_ends_on_the_cpu(machine, bundle, tmp_path):
+    machine(gpu=True, tensorrt=EngineError("refused"), onnxruntime=zeros)
+    with pytest.raises(EngineError, match=r"refused.*parity"):
+        open_engine(bundle, EngineChoice.GPU, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda out: {**out, "logits": out["logits"] * np.nan},
+        lambda out: {**out, "logits": out["logits"] + 0.5},
+        lambda out: {**out, "heat": out["heat"].transpose(0, 2, 1)},
+        lambda out: {name: np.roll(tensor, 1, axis=0) for name, tensor in out.items()},
+    ],
+)
+def test_the_parity_check_catches(bundle, grader, spoil):
+    faulty = SimpleNamespace(name="faulty", batch_size=4, run=lambda inputs: spoil(grader.engine.run(inputs)))
+    with pytest.raises(EngineError, match="parity"):
+        check_parity(faulty, bundle)
+
+
+def test_onnx_runtime_runs_the_graph(bundle):
+    pytest.importorskip("screening.engines.onnx_cuda", exc_type=ImportError)
+    from screening.engines.onnx_cuda import OnnxRuntimeEngine
+
+    engine = OnnxRuntimeEngine(bundle.graph, "CPUExecutionProvider")
+    engine.batch_size = 2
+    outputs = engine.run({"disc_512": bundle.parity["disc_512"]})
+    assert np.allclose(outputs["logits"], bundle.parity["logits"], atol=0.1)
+
+
+def test_onnx_runtime_does_not_slip_back_to_the_cpu(bundle):
+    pytest.importorskip("screening.engines.onnx_cuda", exc_type=ImportError)
+    from screening.engines.onnx_cuda import OnnxRuntimeEngine
+
+    if choice.gpu_present():
+        assert "cuda" in OnnxRuntimeEngine(bundle.graph).name
+    else:
+        with pytest.raises(Exception, match="CUDA"):
+            OnnxRuntimeEngine(bundle.graph)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from screening.errors import ConfigError
+from training.calibration import fit_calibration, fit_thresholds
+
+
+def overconfident(seed, count=20_000):
+    """Grades from an ordinal model, with logits that are twice as large as they should be, plus one."""
+    random = np.random.default_rng(seed)
+    true = random.normal(0, 3, count)[:, None] - [-1, 1, 3, 5]
+    return (2 * true + 1).astype(np.float32), (true > random.logistic(size=count)[:, None]).sum(axis=1)
+
+
+def test_calibration_undoes_a_known_distortion():
+    calibration = fit_calibration(*overconfident(0))
+    assert calibration.scale == pytest.approx([0.5] * 4, abs=0.03)
+    assert calibration.bias == pytest.approx([-0.5] * 4, abs=0.1)
+
+
+def test_the_referral_threshold_holds_its_sensitivity_on_new_cases():
+    logits, grades = overconfident(1, count=1500)
+    calibration = fit_calibration(logits, grades)
+    thresholds = fit_thresholds(calibration.probabilities(logits), grades)
+    logits, grades = overconfident(2)
+    referred = calibration.probabilities(logits)[:, 1] >= thresholds.at_least[1]
+    assert 0.90 <= referred[grades >= 2].mean() <= 0.95
+
+
+def test_too_few_photographs_are_refused():
+    with pytest.raises(ConfigError, match="10 photographs of each grade"):
+        fit_calibration(*overconfident(0, count=30))

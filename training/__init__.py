@@ -1,0 +1,1 @@
+"""Networks, calibration and export. The only package that imports torch."""
