@@ -1,0 +1,1 @@
+"""Screening files and folders, with no server."""

@@ -1,0 +1,143 @@
+"""Sort files, folders and CSV lists into studies."""
+
+import logging
+import mimetypes
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom.uid import generate_uid
+
+from screening.dicom.header import Header, read_dataset
+from screening.errors import ConfigError
+from screening.findings import Eye, Patient
+from screening.imaging.decode import is_picture
+from screening.table import read_table
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = {
+    "file": ("file name", "path", "image", "photograph"),
+    "patient": ("patient id",),
+    "eye": ("laterality", "side"),
+    "study": ("visit", "accession", "accession number"),
+    "date": ("study date", "visit date"),
+}
+_EYE_WORDS = {
+    **dict.fromkeys(("right", "r", "od", "re", "right eye"), Eye.RIGHT),
+    **dict.fromkeys(("left", "l", "os", "le", "left eye"), Eye.LEFT),
+    "": None,
+}
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the user says of a picture. Pictures with the same patient and visit are one study."""
+
+    path: Path
+    patient: str
+    eye: Eye | None
+    visit: str
+    # Where it was said, for error messages.
+    place: str
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    header: Header
+    is_dicom: bool
+
+
+def gather(paths: Sequence[Path], labels: Sequence[Label] = ()) -> list[list[Source]]:
+    """The studies among `paths` and `labels`, in the order they first appear."""
+    lists = [path for path in paths if path.suffix.lower() in (".csv", ".tsv")]
+    labelled: dict[Path, Label] = {}
+    for label in (*labels, *(label for path in lists for label in _read_labels(path))):
+        if not label.path.is_file():
+            raise ConfigError(f"{label.place}: there is no file {label.path}")
+        first = labelled.setdefault(label.path.resolve(), label)
+        if (first.patient, first.eye, first.visit) != (label.patient, label.eye, label.visit):
+            raise ConfigError(f"{label.place}: {label.path} already has another patient, eye or visit ({first.place})")
+    files = {real: label.path for real, label in labelled.items()}
+    for path in _expand(path for path in paths if path not in lists):
+        files.setdefault(path.resolve(), path)
+    if not files:
+        raise ConfigError("found no DICOM or picture file to screen")
+
+    studies = defaultdict(list)
+    for real, path in files.items():
+        source = _identify(path, str(real), labelled.get(real))
+        studies[source.header.study_instance_uid].append(source)
+    return list(studies.values())
+
+
+def _read_labels(table: Path) -> Iterator[Label]:
+    for row in read_table(table, _COLUMNS, required=("file", "patient", "eye")):
+        if row["eye"].lower() not in _EYE_WORDS:
+            raise ConfigError(f"{row.place}: the eye is '{row['eye']}'; write left or right, or leave it empty")
+        path = row.file("file")
+        # An empty ID matches no other picture.
+        visit = f"{table.resolve()} {row['study']} {row['date']}" if row["patient"] else str(path.resolve())
+        yield Label(path, row["patient"], _EYE_WORDS[row["eye"].lower()], visit, row.place)
+
+
+def _expand(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.exists():
+            raise ConfigError(f"there is no file or folder {path}")
+        if not path.is_dir():
+            yield path
+        for folder, subfolders, names in os.walk(path, onerror=_refuse) if path.is_dir() else ():
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            for file in (Path(folder, name) for name in sorted(names)):
+                if _may_be_image(file):
+                    yield file
+                else:
+                    log.info("passing over %s: not an image", file)
+
+
+def _refuse(error: OSError) -> None:
+    raise ConfigError(f"cannot look into {error.filename}: {error.strerror}")
+
+
+def _may_be_image(path: Path) -> bool:
+    """DICOM files go by any name, so only what is plainly something else is passed over."""
+    if path.name.startswith(".") or path.name.lower() in ("dicomdir", "thumbs.db", "desktop.ini"):
+        return False
+    kind = mimetypes.guess_type(path.name)[0] or "image/unknown"
+    return kind.startswith("image/") or kind == "application/dicom" or _start(path)[128:] == b"DICM"
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(132)
+    except OSError:
+        # Grading meets the same error, and reports it with the file.
+        return b""
+
+
+def _identify(path: Path, real_path: str, label: Label | None) -> Source:
+    if header := None if is_picture(_start(path)) else _dicom_header(path):
+        if label:
+            raise ConfigError(f"{label.place}: {path} is DICOM, and names its own patient and eye")
+        return Source(path, header, is_dicom=True)
+    study = [label.patient, "\0", label.visit] if label else [real_path]
+    header = Header(
+        study_instance_uid=generate_uid(entropy_srcs=["study", ascii(study)]),
+        sop_instance_uid=generate_uid(entropy_srcs=["picture", ascii(real_path)]),
+        patient=Patient(id=label.patient if label else ""),
+        eye=label.eye if label else None,
+    )
+    return Source(path, header, is_dicom=False)
+
+
+def _dicom_header(path: Path) -> Header | None:
+    try:
+        return Header.of(read_dataset(path))
+    # Whatever is wrong with it, grading meets it too and reports the file as unreadable.
+    except Exception:
+        return None

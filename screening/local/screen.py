@@ -1,0 +1,66 @@
+"""Grade gathered studies, and write their reports to a folder."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+
+from screening.decision import decide
+from screening.dicom.header import read_dataset
+from screening.dicom.wrap import wrap
+from screening.findings import ImageResult, StudyResult
+from screening.grading import Grader
+from screening.imaging.view import View
+from screening.local.gather import Source
+
+
+@dataclass(frozen=True)
+class Screened:
+    sources: Sequence[Source]
+    result: StudyResult
+    views: dict[str, View]
+
+
+def screen(studies: Sequence[Sequence[Source]], grader: Grader) -> Iterator[Screened]:
+    """Each study as soon as it is decided. Batches run across studies."""
+    labels = defaultdict(set)
+    for header in (source.header for study in studies for source in study):
+        labels[header.sop_instance_uid].add((header.patient, header.eye))
+    results = grader.grade(source.path for study in studies for source in study)
+    for study in studies:
+        graded = list(zip(study, islice(results, len(study)), strict=True))
+        images = [
+            ImageResult(
+                **dict(item.finding),
+                source=str(source.path),
+                sop_instance_uid=source.header.sop_instance_uid,
+                patient=source.header.patient,
+                eye=source.header.eye,
+            )
+            for source, item in graded
+        ]
+        reused_uid = any(len(labels[source.header.sop_instance_uid]) > 1 for source in study)
+        result = decide(study[0].header.study_instance_uid, images, reused_uid=reused_uid)
+        yield Screened(study, result, {str(source.path): item.view for source, item in graded if item.view})
+
+
+def write_reports(screened: Screened, out: Path) -> Path:
+    """Write the study's folder under `out`, and return it."""
+    # Slow to import, and not needed without --out.
+    from screening.reports.folder import folder_name, save_outputs
+    from screening.reports.identity import clean_header
+    from screening.reports.outputs import render
+    from screening.reports.report import Report
+
+    result = screened.result
+    folder = out / folder_name(result.study_instance_uid)
+    headers = {
+        str(s.path): clean_header(read_dataset(s.path) if s.is_dicom else wrap(s.header)) for s in screened.sources
+    }
+    report = Report(result, datetime.now().astimezone(), headers, screened.views)
+    save_outputs(folder, [output for _, output in render(report)] if result.reportable else [])
+    (folder / "result.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
+    return folder

@@ -1,0 +1,1 @@
+"""What goes back to the PACS: structured report, heat maps and PDF."""

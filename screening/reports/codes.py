@@ -1,0 +1,49 @@
+"""The coded concepts of the structured report. docs/reports.md lists them for those who read it."""
+
+from pydicom.sr.coding import Code
+
+from screening.findings import Eye, Grade, Outcome
+
+# No standard scheme has codes for referable retinopathy or its probability.
+PRIVATE_SCHEME = "99DRSCREEN"
+
+GRADES = {
+    Grade.NONE: Code("LA18643-9", "LN", "No apparent retinopathy"),
+    Grade.MILD: Code("LA18644-7", "LN", "Mild non-proliferative retinopathy"),
+    Grade.MODERATE: Code("LA18645-4", "LN", "Moderate non-proliferative retinopathy"),
+    Grade.SEVERE: Code("LA18646-2", "LN", "Severe non-proliferative retinopathy"),
+    Grade.PROLIFERATIVE: Code("LA18648-8", "LN", "Proliferative retinopathy"),
+}
+SIDES = {Eye.RIGHT: Code("24028007", "SCT", "Right"), Eye.LEFT: Code("7771000", "SCT", "Left")}
+RETINA = Code("5665001", "SCT", "Retina")
+IMAGING_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+GRAD_CAM = Code("130403", "DCM", "Gradient-weighted class activation")
+SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
+PERCENT = Code("%", "UCUM", "Percent")
+COMMENT = Code("121106", "DCM", "Comment")
+
+QUALITY = Code("111050", "DCM", "Quality Assessment")
+UNUSABLE = Code("111235", "DCM", "Unusable - Quality renders image unusable")
+BELOW_STANDARD = Code("111236", "DCM", "Usable - Does not meet the quality control standard")
+USABLE = Code("111237", "DCM", "Usable - Meets the quality control standard")
+ANALYSES = Code("111065", "DCM", "Summary of Analyses")
+NOT_ATTEMPTED = Code("111225", "DCM", "Not Attempted")
+
+P_REFERABLE = Code("P_REFERABLE", PRIVATE_SCHEME, "Probability of referable diabetic retinopathy")
+REASON = Code("REASON", PRIVATE_SCHEME, "Reason")
+OUTCOME = Code("OUTCOME", PRIVATE_SCHEME, "Screening outcome")
+OUTCOMES = {
+    Outcome.REFER_URGENT: Code("REFER_URGENT", PRIVATE_SCHEME, "Refer urgently"),
+    Outcome.REFER: Code("REFER", PRIVATE_SCHEME, "Refer"),
+    Outcome.NOT_REFERABLE: Code("NOT_REFERABLE", PRIVATE_SCHEME, "No referable retinopathy found"),
+    Outcome.INCONCLUSIVE: Code("INCONCLUSIVE", PRIVATE_SCHEME, "Not screened: repeat the photographs or refer"),
+}
+FOLLOW_UP = Code("111053", "DCM", "Recommended Follow-up")
+_REFERRAL = Code("308479007", "SCT", "Referral to ophthalmologist")
+FOLLOW_UPS = {
+    Outcome.REFER_URGENT: _REFERRAL,
+    Outcome.REFER: _REFERRAL,
+    Outcome.NOT_REFERABLE: Code("RESCREEN", PRIVATE_SCHEME, "Screen again at the usual interval"),
+    Outcome.INCONCLUSIVE: Code("REPEAT_OR_REFER", PRIVATE_SCHEME, "Repeat the photographs or refer"),
+}
+DOCUMENT = Code("18748-4", "LN", "Diagnostic imaging report")

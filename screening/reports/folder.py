@@ -1,0 +1,39 @@
+"""Save a report's objects as files, with copies that open without a DICOM viewer."""
+
+import re
+from collections.abc import Iterable
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+
+from PIL import Image
+from pydicom import Dataset
+
+from screening.reports.outputs import encode
+
+
+def folder_name(study_instance_uid: str) -> str:
+    """The UID itself if it is a proper one, as anything else could climb out of its folder."""
+    if re.fullmatch(r"\d[\d.]{0,63}", study_instance_uid, re.ASCII):
+        return study_instance_uid
+    return sha256(study_instance_uid.encode(errors="replace")).hexdigest()[:32]
+
+
+def save_outputs(folder: Path, outputs: Iterable[Dataset]) -> None:
+    """Replace the report in `folder`. Nothing of an earlier one is left to be mistaken for it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for pattern in ("sr.dcm", "report.dcm", "report.pdf", "heat-map-*.dcm", "heat-map-*.png"):
+        for earlier in folder.glob(pattern):
+            earlier.unlink()
+    numbers = count(1)
+    for output in outputs:
+        if output.Modality == "SR":
+            stem = "sr"
+        elif output.Modality == "DOC":
+            stem = "report"
+            (folder / "report.pdf").write_bytes(output.EncapsulatedDocument[: output.EncapsulatedDocumentLength])
+        else:
+            stem = f"heat-map-{next(numbers)}"
+            picture = Image.frombytes("RGB", (output.Columns, output.Rows), output.PixelData)
+            picture.save(folder / f"{stem}.png", compress_level=1)
+        (folder / f"{stem}.dcm").write_bytes(encode(output))

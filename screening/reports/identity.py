@@ -1,0 +1,92 @@
+"""Carry the patient and study over from a photograph, and mark outputs as ours."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
+
+from screening.dicom.header import text
+from screening.release import NAME, VERSION
+
+# DICOM wants these present, even when empty.
+_ALWAYS = ("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName")
+_IF_PRESENT = (
+    "SpecificCharacterSet",
+    "StudyInstanceUID",
+    "SeriesInstanceUID",
+    "SOPClassUID",
+    "SOPInstanceUID",
+    "IssuerOfPatientID",
+    "IssuerOfPatientIDQualifiersSequence",
+    "OtherPatientIDsSequence",
+    "IssuerOfAccessionNumberSequence",
+    "StudyDescription",
+    "BurnedInAnnotation",
+)
+
+
+def clean_header(source: Dataset) -> Dataset:
+    """What outputs need of `source`. A malformed date, time or sex is mended or left empty."""
+    header = Dataset()
+    for keyword in _ALWAYS:
+        setattr(header, keyword, "")
+    for keyword in (*_ALWAYS, *_IF_PRESENT):
+        if keyword in source and not source[keyword].is_empty:
+            header[keyword] = source[keyword]
+    header.PatientBirthDate = _date(text(source, "PatientBirthDate"))
+    header.StudyDate = _date(text(source, "StudyDate"))
+    time = text(source, "StudyTime").replace(":", "")
+    header.StudyTime = time if re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", time) else ""
+    sex = text(source, "PatientSex").upper()
+    header.PatientSex = sex if sex in ("M", "F", "O") else ""
+    header.setdefault("SeriesInstanceUID", generate_uid(entropy_srcs=[text(source, "SOPInstanceUID")]))
+    # pydicom reads undeclared text as Latin-1, so declaring that sends the same bytes back.
+    if not all(str(element.value).isascii() for element in header.iterall()):
+        header.setdefault("SpecificCharacterSet", "ISO_IR 100")
+    return header
+
+
+def new_uid() -> UID:
+    """A UUID-derived UID, which needs no registered root."""
+    return generate_uid(prefix=None)
+
+
+def placeholder(subject: Dataset) -> Dataset:
+    """`subject` with nothing in it that highdicom might refuse; `stamp` puts the real values back."""
+    blank = clean_header(Dataset())
+    blank.StudyInstanceUID = subject.StudyInstanceUID
+    blank.SOPClassUID = SecondaryCaptureImageStorage
+    blank.SOPInstanceUID = new_uid()
+    return blank
+
+
+def equipment() -> dict[str, Any]:
+    """For highdicom's constructors. `is_own_result` knows our objects by the first two."""
+    return {"manufacturer": NAME, "manufacturer_model_name": NAME, "software_versions": VERSION}
+
+
+def stamp(output: Dataset, subject: Dataset, issued: datetime) -> None:
+    """File `output` under the patient and study of `subject`."""
+    own = ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID", "BurnedInAnnotation")
+    for element in subject:
+        if element.keyword not in own:
+            output.add(element)
+    output.ContentDate = output.SeriesDate = f"{issued:%Y%m%d}"
+    output.ContentTime = output.SeriesTime = f"{issued:%H%M%S}"
+
+
+def reference_to(header: Dataset) -> Dataset:
+    item = Dataset()
+    item.ReferencedSOPClassUID = header.SOPClassUID
+    item.ReferencedSOPInstanceUID = header.SOPInstanceUID
+    return item
+
+
+def _date(value: str) -> str:
+    digits = re.sub(r"[-./]", "", value)
+    try:
+        return digits if len(digits) == 8 and datetime.strptime(digits, "%Y%m%d").year > 1850 else ""
+    except ValueError:
+        return ""

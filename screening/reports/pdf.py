@@ -1,0 +1,191 @@
+"""The one-page report for clinicians, and its Encapsulated PDF object."""
+
+from collections import Counter
+from io import BytesIO
+
+import cv2
+import simplejpeg
+from highdicom import SOPClass
+from highdicom.sr import CodedConcept
+from pydicom import Dataset
+from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
+from reportlab import rl_config
+from reportlab.lib.pagesizes import A4
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
+
+from screening.dicom.header import text
+from screening.findings import Eye, Grade, ImageResult, Status
+from screening.imaging.decode import Pixels
+from screening.release import NAME, VERSION
+from screening.reports import codes
+from screening.reports.identity import equipment, new_uid, reference_to, stamp
+from screening.reports.report import Report
+from screening.reports.typesetting import INK, Page
+from screening.reports.wording import DISCLAIMER, EYES, GRADES, HEAT_MAP_NOTE, ORANGE, RED, SLATE, percent
+
+SERIES_NUMBER = 9003
+TITLE = "Diabetic retinopathy screening"
+
+_PAGE_WIDTH, _PAGE_HEIGHT = A4
+_LEFT = 40
+_WIDTH = _PAGE_WIDTH - 2 * _LEFT
+_FOOTER = _PAGE_HEIGHT - 92
+_GREY, _RULE, _PALE = "#5B6270", "#D5D9E0", "#EEF0F4"
+_PICTURE_PIXELS = 624
+
+# Streams stay binary; the default wraps them in ASCII85, which is larger and slow.
+rl_config.useA85 = 0
+
+
+def encapsulated_pdf(report: Report) -> Dataset:
+    content = render_pdf(report)
+    document = SOPClass(
+        study_instance_uid=report.subject.StudyInstanceUID,
+        series_instance_uid=new_uid(),
+        series_number=SERIES_NUMBER,
+        series_description=report.series_description("DR report"),
+        sop_instance_uid=new_uid(),
+        sop_class_uid=EncapsulatedPDFStorage,
+        instance_number=report.version,
+        modality="DOC",
+        transfer_syntax_uid=ExplicitVRLittleEndian,
+        **equipment(),
+    )
+    stamp(document, report.subject, report.issued)
+    document.ConversionType = "WSD"
+    document.AcquisitionDateTime = ""
+    document.BurnedInAnnotation = "YES"
+    document.DocumentTitle = f"{TITLE}: {report.verdict.short}"
+    document.ConceptNameCodeSequence = [CodedConcept.from_code(codes.DOCUMENT)]
+    document.VerificationFlag = "UNVERIFIED"
+    if sources := [report.headers[i.source] for i in report.photographs if i.status is not Status.UNREADABLE]:
+        document.SourceInstanceSequence = [reference_to(source) for source in sources]
+    document.MIMETypeOfEncapsulatedDocument = "application/pdf"
+    document.EncapsulatedDocumentLength = len(content)
+    document.EncapsulatedDocument = content + b"\0" * (len(content) % 2)
+    return document
+
+
+def render_pdf(report: Report) -> bytes:
+    output = BytesIO()
+    canvas = Canvas(output, pagesize=A4, lang="en-GB")
+    canvas.setTitle(TITLE)
+    canvas.setAuthor(NAME)
+    page = Page(canvas, _PAGE_HEIGHT)
+    y = _outcome(page, report, _patient(page, report))
+    eyes = [] if report.result.held else [*Eye, *({None} & {image.eye for image in report.photographs})]
+    for eye in eyes:
+        height = min(240, (_FOOTER - y) / (len(eyes) - eyes.index(eye)))
+        _eye(page, report, eye, y, height)
+        y += height
+    _footer(page, report)
+    canvas.save()
+    return output.getvalue()
+
+
+def _patient(page: Page, report: Report) -> float:
+    subject = report.subject
+    page.text(_LEFT, 54, TITLE, 17, bold=True)
+    page.text(_LEFT, 69, f"Automated report, version {report.version}, {report.issued:%Y-%m-%d %H:%M %Z}", 9, _GREY)
+    page.box(_LEFT, 79, _WIDTH, 0.7, _RULE)
+    issuer = text(subject, "IssuerOfPatientID")
+    fields = (
+        (0, 96, 335, "Patient", _name(text(subject, "PatientName"))),
+        (345, 96, 170, "Patient ID", text(subject, "PatientID") + (f" ({issuer})" if issuer else "")),
+        (0, 128, 105, "Born", _date(subject.PatientBirthDate)),
+        (115, 128, 60, "Sex", {"M": "Male", "F": "Female", "O": "Other"}.get(subject.PatientSex, "")),
+        (210, 128, 125, "Photographed", _date(subject.StudyDate)),
+        (345, 128, 170, "Accession", text(subject, "AccessionNumber")),
+    )
+    for x, y, width, label, value in fields:
+        page.text(_LEFT + x, y, label, 8, _GREY)
+        shown = " ".join(value.split())[:200] or "Not given"
+        page.text(_LEFT + x, y + 14, shown, 12 if y == 96 else 10.5, bold=y == 96, width=width)
+    return 158
+
+
+def _name(value: str) -> str:
+    """Family name first, in each of the name's scripts."""
+    forms = [group.split("^") for group in value.split("=") if group.strip("^ ")]
+    return " / ".join(f"{family}, {' '.join(others)}".strip(", ") for family, *others in forms)
+
+
+def _date(value: str) -> str:
+    return f"{value[:4]}-{value[4:6]}-{value[6:]}" if value else ""
+
+
+def _outcome(page: Page, report: Report, y: float) -> float:
+    verdict = report.verdict
+    page.box(_LEFT, y, _WIDTH, 66, verdict.colour, radius=6)
+    page.text(_LEFT + 16, y + 31, verdict.headline, 22, "#FFFFFF", bold=True, width=_WIDTH - 32)
+    page.text(_LEFT + 16, y + 51, verdict.advice, 11.5, "#FFFFFF")
+    y += 84
+    for note in filter(None, (report.replacement_note, *report.result.reasons)):
+        y = page.paragraph(_LEFT, y, note, 10.5, _WIDTH, bold=True) + 2
+    return y
+
+
+def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -> None:
+    """The eye's grade, beside the photograph that gave it and that photograph's heat map."""
+    own = [image for image in report.photographs if image.eye == eye]
+    worst = report.result.worst(eye)
+    side = min(184, height - 32)
+    width = _WIDTH - 2 * side - 22
+    page.box(_LEFT, y, _WIDTH, 0.7, _RULE)
+    page.text(_LEFT, y + 24, EYES[eye].upper(), 11, _GREY, bold=True)
+    if worst and worst.grade is not None:
+        colour = RED if worst.grade.urgent else ORANGE if worst.grade.referable else INK
+        below = page.paragraph(_LEFT, y + 43, GRADES[worst.grade], 13, width, colour, bold=True)
+        _scale(page, below - 6, worst.grade, colour)
+        probability = f"Probability of referable disease: {percent(worst.p_referable or 0)}"
+        below = page.paragraph(_LEFT, below + 26, probability, 9.5, width) + 4
+    else:
+        below = page.paragraph(_LEFT, y + 43, "Not graded" if own else "No photograph", 13, width, SLATE, bold=True)
+    for note in _photograph_notes(own):
+        if below < y + height - 16:
+            below = page.paragraph(_LEFT, below, note, 8.5, width, _GREY) + 1
+
+    shown = worst or next((image for image in own if image.source in report.views), None)
+    if shown:
+        photograph = simplejpeg.decode_jpeg(report.views[shown.source].jpeg)
+        x = _LEFT + _WIDTH - side
+        _picture(page, photograph, x - side - 6, y + 12, side, "Photograph" if worst else "Ungradable photograph")
+        if worst:
+            _picture(page, report.overlays[worst.source], x, y + 12, side, "Heat map")
+
+
+def _scale(page: Page, y: float, grade: Grade, colour: str) -> None:
+    for step in Grade:
+        x, here = _LEFT + 25 * step, step == grade
+        page.box(x, y, 22, 16, colour if here else _PALE, radius=3)
+        page.text(x + 8.3, y + 11.5, f"{step:d}", 9.5, "#FFFFFF" if here else _GREY, bold=here)
+
+
+def _photograph_notes(images: list[ImageResult]) -> list[str]:
+    """What became of the eye's photographs, with those that need attention first."""
+    notes = Counter(_fate(image) for image in sorted(images, key=lambda i: (i.grade is not None, not i.warning)))
+    return [f"{count} photograph{'s' * (count > 1)} {fate}" for fate, count in notes.items()]
+
+
+def _fate(image: ImageResult) -> str:
+    if image.grade is None:
+        return f"ungradable: {image.reason}" if image.status is Status.UNGRADABLE else "unreadable"
+    return f"at grade {image.grade:d}" + (f", though poor: {image.warning}" if image.warning else "")
+
+
+def _picture(page: Page, pixels: Pixels, x: float, y: float, side: float, caption: str) -> None:
+    small = cv2.resize(pixels, (_PICTURE_PIXELS, _PICTURE_PIXELS), interpolation=cv2.INTER_LINEAR)
+    jpeg = ImageReader(BytesIO(simplejpeg.encode_jpeg(small, quality=88)))
+    page.canvas.drawImage(jpeg, x, _PAGE_HEIGHT - y - side, side, side)
+    page.text(x, y + side + 11, caption, 8, _GREY)
+
+
+def _footer(page: Page, report: Report) -> None:
+    page.box(_LEFT, _FOOTER, _WIDTH, 0.7, _RULE)
+    y = page.paragraph(_LEFT, _FOOTER + 15, DISCLAIMER, 9, _WIDTH, bold=True)
+    scale = "Grades follow the ICDR scale: 2 or worse is referred, 3 or 4 urgently. The worse eye decides."
+    y = page.paragraph(_LEFT, y + 1, f"{scale} {HEAT_MAP_NOTE}", 8, _WIDTH, _GREY)
+    result = report.result
+    made_with = f"{NAME} {VERSION}" + (f", model {result.model}, {result.engine}" if result.model else "")
+    page.text(_LEFT, y + 1, f"{made_with}. Study {result.study_instance_uid}", 7, _GREY, width=_WIDTH)

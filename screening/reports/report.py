@@ -1,0 +1,75 @@
+"""Everything that one version of a report is made from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from pydicom import Dataset
+
+from screening.findings import ImageResult, Outcome, Status, StudyResult
+from screening.imaging.decode import Pixels
+from screening.imaging.view import View
+from screening.reports.wording import VERDICTS, WITHDRAWN, Verdict
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    """The report that this one replaces."""
+
+    version: int
+    issued: datetime
+    outcome: Outcome
+    # The header of its structured report.
+    sr: Dataset
+
+
+@dataclass(frozen=True)
+class Report:
+    result: StudyResult
+    issued: datetime
+    # By `ImageResult.source`. Headers are as `identity.clean_header` leaves them.
+    headers: Mapping[str, Dataset]
+    views: Mapping[str, View]
+    replaces: Predecessor | None = None
+
+    @property
+    def version(self) -> int:
+        return self.replaces.version + 1 if self.replaces else 1
+
+    @property
+    def verdict(self) -> Verdict:
+        # The only report that a held study gets is the notice that withdraws the one before.
+        return WITHDRAWN if self.result.held else VERDICTS[self.result.outcome]
+
+    @property
+    def subject(self) -> Dataset:
+        """The header whose patient and study the outputs join."""
+        if self.result.held and self.replaces:
+            return self.replaces.sr
+        intact_first = sorted(self.result.images, key=lambda image: image.status is Status.UNREADABLE)
+        return next(self.headers[image.source] for image in intact_first if image.source in self.headers)
+
+    @property
+    def photographs(self) -> list[ImageResult]:
+        """What the report speaks of. A withdrawal shows nothing, as it may be someone else's."""
+        return [] if self.result.held else [i for i in self.result.images if i.status is not Status.SKIPPED]
+
+    @cached_property
+    def overlays(self) -> dict[str, Pixels]:
+        return {i.source: self.views[i.source].overlay() for i in self.photographs if i.status is Status.GRADED}
+
+    @property
+    def replacement_note(self) -> str | None:
+        if not (old := self.replaces):
+            return None
+        said = VERDICTS[old.outcome].short
+        return f"Replaces version {old.version} of {old.issued:%Y-%m-%d %H:%M}, which said: {said}."
+
+    def series_description(self, kind: str) -> str:
+        """Within DICOM's 64 characters, since a PACS goes on listing every version."""
+        if old := self.replaces:
+            return (
+                f"{kind} v{self.version}: {self.verdict.short}; replaces v{old.version}: {VERDICTS[old.outcome].short}"
+            )
+        return f"{kind}: {self.verdict.short}"

@@ -1,0 +1,81 @@
+"""Put text of any script on a PDF page. Text is drawn as it is, never parsed as markup."""
+
+import unicodedata
+from functools import cache
+from itertools import groupby
+
+from reportlab.lib.utils import simpleSplit
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
+from reportlab.pdfbase.ttfonts import TTFont, shapeStr
+from reportlab.pdfgen.canvas import Canvas
+
+from screening.reports.fonts import font_file
+
+INK = "#1A1D23"
+
+# Adobe's standard East Asian fonts, which the viewer supplies, each with a character set it covers.
+_EAST_ASIAN = {"HeiseiKakuGo-W5": "shift_jis", "STSong-Light": "gbk", "HYGothic-Medium": "cp949"}
+
+
+class Page:
+    """Coordinates are in points, from the top left."""
+
+    def __init__(self, canvas: Canvas, height: float) -> None:
+        self.canvas = canvas
+        self.height = height
+
+    def text(
+        self, x: float, y: float, words: str, size: float, colour: str = INK, *, bold: bool = False, width: float = 0
+    ) -> None:
+        """One line, set smaller if it must be to fit in `width`."""
+        runs = [
+            (font, _shaped("".join(run), font, size))
+            for (font, _), run in groupby(words, lambda character: (_font_for(character, bold), _is_rtl(character)))
+        ]
+        natural = sum(pdfmetrics.stringWidth(run, font, size) for font, run in runs)
+        size *= min(1, width / natural) if width and natural else 1
+        self.canvas.setFillColor(colour)
+        for font, run in runs:
+            self.canvas.setFont(font, size)
+            self.canvas.drawString(x, self.height - y, run)
+            x += pdfmetrics.stringWidth(run, font, size)
+
+    def paragraph(
+        self, x: float, y: float, words: str, size: float, width: float, colour: str = INK, *, bold: bool = False
+    ) -> float:
+        """Wrapped text whose first baseline is `y`. Returns the baseline after its last."""
+        for line in simpleSplit(words, _fira(bold).fontName, size, width):
+            self.text(x, y, line, size, colour, bold=bold, width=width)
+            y += 1.3 * size
+        return y
+
+    def box(self, x: float, y: float, width: float, height: float, colour: str, radius: float = 0) -> None:
+        self.canvas.setFillColor(colour)
+        self.canvas.roundRect(x, self.height - y - height, width, height, radius, stroke=0, fill=1)
+
+
+@cache
+def _fira(bold: bool) -> TTFont:
+    font = TTFont("Fira-Bold" if bold else "Fira", font_file(bold))
+    pdfmetrics.registerFont(font)
+    return font
+
+
+@cache
+def _font_for(character: str, bold: bool) -> str:
+    if ord(character) not in _fira(bold).face.charToGlyph:
+        for name, encoding in _EAST_ASIAN.items():
+            if character.encode(encoding, "ignore"):
+                pdfmetrics.registerFont(UnicodeCIDFont(name))
+                return name
+    return str(_fira(bold).fontName)
+
+
+def _shaped(run: str, font: str, size: float) -> str:
+    """Joined and ordered as its script needs."""
+    return run if run.isascii() or font in _EAST_ASIAN else shapeStr(run, font, size)
+
+
+def _is_rtl(character: str) -> bool:
+    return unicodedata.bidirectional(character) in ("R", "AL")
