@@ -1,0 +1,1 @@
+"""The stages a study passes through: intake, grade, report and deliver."""

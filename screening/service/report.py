@@ -1,0 +1,158 @@
+"""Decide a quiet study, and release its report for delivery."""
+
+import logging
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from hashlib import sha256
+
+from pydicom import Dataset
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session, aliased, selectinload
+
+from screening.decision import decide, has_one_eye
+from screening.dicom.header import read_dataset
+from screening.findings import ImageResult, Outcome, OutputKind, Patient, Status, StudyResult
+from screening.imaging.view import View
+from screening.reports.identity import clean_header
+from screening.reports.outputs import encode, render
+from screening.reports.report import Predecessor, Report
+from screening.service.site import Site
+from screening.store import jobs
+from screening.store.jobs import Lease
+from screening.store.tables import Delivery, DeliveryState, Instance, JobKind, Output, StoredReport, Study
+
+log = logging.getLogger(__name__)
+
+
+class ReportStage:
+    kind = JobKind.REPORT
+    batch_size = 1
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def run(self, leases: Sequence[Lease]) -> None:
+        (lease,) = leases
+        database = self.site.database
+        with database.reading() as session:
+            everything = (selectinload(Study.instances), selectinload(Study.reports).selectinload(StoredReport.outputs))
+            study = session.get_one(Study, lease.study_id, options=everything)
+            reused_uid = _has_reused_uid(session, study)
+        if lease.exhausted:
+            log.error("study %r: parked, as reporting it keeps crashing the worker", study.uid)
+            with database.writing() as session:
+                jobs.park(session, lease, "reporting crashed the worker")
+            return
+        if any(instance.finding is None for instance in study.instances):
+            # It arrived after this run was claimed, and has asked for another.
+            with database.writing() as session:
+                jobs.finish(session, lease, again_at=time.time())
+            return
+
+        result = decide(study.uid, [_image_result(instance) for instance in study.instances], reused_uid=reused_uid)
+        stored = _stored_report(study, result)
+        previous = next((report for report in reversed(study.reports) if report.version), None)
+        # A held study sends nothing, except a notice that withdraws what it has already sent.
+        withdraws = result.held and previous is not None and not previous.held
+        unsent = stored.version is None and (result.reportable or withdraws)
+        release_at = self._release_time(study, result, previous)
+        waits = unsent and release_at > time.time()
+        report = self._report(study, result, previous) if unsent and not waits else None
+        outputs = [self._store(kind, dataset) for kind, dataset in render(report)] if report else []
+
+        with database.writing() as session:
+            if not jobs.finish(session, lease, again_at=release_at if waits else None):
+                return
+            session.add(stored)
+            if report:
+                self._release(session, study, stored, report, outputs)
+        if report or stored not in study.reports:
+            state = "held for a person" if result.held else "waiting for more photographs" if waits else "decided"
+            log.info("study %r: %s, %s", study.uid, result.outcome, state)
+
+    def _release_time(self, study: Study, result: StudyResult, previous: StoredReport | None) -> float:
+        counted = {image.source for image in result.images if image.status is not Status.SKIPPED}
+        instances = [instance for instance in study.instances if instance.file in counted]
+        awaits_resend = result.outcome is Outcome.INCONCLUSIVE and any(i.interrupted for i in instances)
+        # What the PACS already shows is corrected at once.
+        if previous is None and (has_one_eye(result) or awaits_resend):
+            return max(i.received_at for i in instances) + self.site.settings.listener.incomplete_seconds
+        return 0
+
+    def _report(self, study: Study, result: StudyResult, previous: StoredReport | None) -> Report:
+        counted = {image.source for image in result.images}
+        instances = [instance for instance in study.instances if instance.file in counted]
+        replaces = None
+        if previous and previous.version and previous.released_at:
+            sr = next(output.file for output in previous.outputs if output.kind == OutputKind.SR)
+            issued = datetime.fromtimestamp(previous.released_at).astimezone()
+            replaces = Predecessor(previous.version, issued, Outcome(previous.outcome), self._header(sr))
+        path = self.site.spool.path
+        views = {i.file: View.from_bytes(path(i.view_file).read_bytes()) for i in instances if i.view_file}
+        headers = {instance.file: self._header(instance.file) for instance in instances}
+        return Report(result, datetime.now().astimezone(), headers, views, replaces)
+
+    def _header(self, file: str) -> Dataset:
+        return clean_header(read_dataset(self.site.spool.path(file)))
+
+    def _store(self, kind: OutputKind, dataset: Dataset) -> Output:
+        names = [to.name for to in self.site.settings.destinations if kind in to.outputs]
+        return Output(
+            kind=kind,
+            sop_instance_uid=str(dataset.SOPInstanceUID),
+            file=self.site.spool.put(encode(dataset), ".dcm"),
+            deliveries=[Delivery(destination=name, state=DeliveryState.PENDING) for name in names],
+        )
+
+    def _release(
+        self, session: Session, study: Study, stored: StoredReport, report: Report, outputs: list[Output]
+    ) -> None:
+        if stored.held:
+            earlier = [output.id for other in study.reports for output in other.outputs]
+            unsent = (Delivery.output_id.in_(earlier), Delivery.state != DeliveryState.DELIVERED)
+            session.execute(update(Delivery).where(*unsent).values(state=DeliveryState.CANCELLED))
+        stored.version, stored.released_at = report.version, report.issued.timestamp()
+        stored.outputs.extend(outputs)
+        for name in {delivery.destination for output in outputs for delivery in output.deliveries}:
+            jobs.request(session, JobKind.DELIVER, study.id, name)
+
+
+def _image_result(instance: Instance) -> ImageResult:
+    return ImageResult.model_validate(
+        {
+            **(instance.finding or {}),
+            "source": instance.file,
+            "sop_instance_uid": instance.sop_instance_uid,
+            "patient": Patient(id=instance.patient_id, issuer=instance.issuer),
+            "eye": instance.eye,
+        }
+    )
+
+
+def _stored_report(study: Study, result: StudyResult) -> StoredReport:
+    """The study's latest report if nothing that counts has changed since, or else a new one."""
+    counted = sorted(image.source for image in result.images if image.status is not Status.SKIPPED)
+    fingerprint = sha256(f"{result.outcome} {result.held} {counted}".encode()).hexdigest()
+    if study.reports and study.reports[-1].fingerprint == fingerprint:
+        return study.reports[-1]
+    return StoredReport(
+        study_id=study.id,
+        fingerprint=fingerprint,
+        outcome=result.outcome,
+        held=result.held,
+        result=result.model_dump(mode="json"),
+        decided_at=time.time(),
+    )
+
+
+def _has_reused_uid(session: Session, study: Study) -> bool:
+    """Whether another study holds one of this study's objects under another patient or eye."""
+    other = aliased(Instance)
+    changed = (
+        (other.patient_id != Instance.patient_id)
+        | (other.issuer != Instance.issuer)
+        | other.eye.is_distinct_from(Instance.eye)
+    )
+    twins = select(Instance.id).join(other, other.sop_instance_uid == Instance.sop_instance_uid)
+    return session.scalar(twins.where(Instance.study_id == study.id, other.study_id != study.id, changed)) is not None

@@ -1,0 +1,87 @@
+"""Open SQLite or PostgreSQL, and bring its schema up to date."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from sqlite3 import Connection as SqliteConnection
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from filelock import FileLock
+from sqlalchemy import URL, Connection, create_engine, event, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session, sessionmaker
+
+from screening.errors import ConfigError
+from screening.files import make_directory
+from screening.store.tables import Base
+
+FILE_NAME = "drscreen.sqlite"
+_MIGRATION_LOCK = 0x64727363
+
+
+class Database:
+    def __init__(self, url: str | None, data_dir: Path) -> None:
+        make_directory(data_dir)
+        try:
+            # Parameters hold patient data, and errors would otherwise print them.
+            self.engine = create_engine(
+                url or URL.create("sqlite", database=str(data_dir / FILE_NAME)),
+                hide_parameters=True,
+                pool_pre_ping=bool(url),
+                max_overflow=64,
+            )
+        except ImportError as error:
+            raise ConfigError(f"database_url needs a driver ({error}); use postgresql+psycopg://") from error
+        except (ArgumentError, ValueError) as error:
+            raise ConfigError("database_url is not a postgresql+psycopg:// or sqlite:/// URL") from error
+        self._writer = self.engine.execution_options(writes=True)
+        self._readers = sessionmaker(self.engine)
+        self._writers = sessionmaker(self._writer, expire_on_commit=False)
+        if self.engine.name == "sqlite":
+            Path(str(self.engine.url.database)).touch(mode=0o600)
+            event.listen(self.engine, "connect", _prepare_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+        # SQLite does not wait for another process that is switching the journal mode.
+        with FileLock(data_dir / "migration.lock"):
+            self._migrate()
+
+    def reading(self) -> Session:
+        return self._readers()
+
+    def writing(self) -> AbstractContextManager[Session]:
+        """A transaction that is on disk once the block has ended."""
+        return self._writers.begin()
+
+    def _migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "screening.store:migrations")
+        try:
+            with self._writer.begin() as connection:
+                if self.engine.name == "postgresql":
+                    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except DBAPIError as error:
+            raise ConfigError(f"cannot open the database {self.engine.url}: {error.orig}") from error
+        except CommandError as error:
+            raise ConfigError(f"the database was made by a later release; upgrade drscreen ({error})") from error
+
+
+def upsert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes ON CONFLICT clauses."""
+    return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _prepare_sqlite(connection: SqliteConnection, _: Any) -> None:
+    connection.isolation_level = None
+    # In WAL mode, only FULL syncs at every commit.
+    for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that reads first and writes later fails at once if another wrote in between.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,99 @@
+"""The service's stages in one process, stepped by hand, with a small PACS."""
+
+from io import BytesIO
+
+import pytest
+from pydicom import dcmread
+from pynetdicom import AE, evt
+from sqlalchemy import update
+
+from screening.config import Destination, ListenerSettings, Settings
+from screening.dicom.sender import OUTPUT_CLASSES
+from screening.reports.outputs import encode
+from screening.service import grade, intake
+from screening.service.deliver import DeliverStage
+from screening.service.overview import latest_studies
+from screening.service.report import ReportStage
+from screening.service.site import Site
+from screening.service.stage import run_batch
+from screening.store.tables import Job
+from tests.support.outputs import outcome
+from tests.support.peers import free_port
+
+
+class Pacs:
+    def __init__(self):
+        self.attempts, self.stored = [], []
+        self.answer = lambda dataset: 0
+        self.entity = AE("PACS")
+        for sop_class in OUTPUT_CLASSES:
+            self.entity.add_supported_context(sop_class)
+        self.port = free_port()
+
+    def start(self):
+        self.entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=[(evt.EVT_C_STORE, self._store)])
+
+    def _store(self, event):
+        self.attempts.append(event.encoded_dataset())
+        dataset = dcmread(BytesIO(self.attempts[-1]))
+        if (status := self.answer(dataset)) == 0:
+            self.stored.append(dataset)
+        return status
+
+    def outcomes(self):
+        return [outcome(dataset) for dataset in self.stored if dataset.Modality == "SR"]
+
+
+class Service:
+    def __init__(self, settings):
+        self.site = Site.open(settings)
+        self.stages = [grade.GradeStage(self.site), ReportStage(self.site), DeliverStage(self.site)]
+
+    def send(self, *datasets):
+        for dataset in datasets:
+            intake.receive(self.site, encode(dataset), "CAMERA")
+
+    def work(self, *datasets):
+        self.send(*datasets)
+        while sum(run_batch(stage) for stage in self.stages):
+            pass
+
+    def skip_waits(self):
+        with self.site.database.writing() as session:
+            session.execute(update(Job).values(due_at=0, leased_until=0))
+
+    def standing(self):
+        return next(latest_studies(self.site, 1))
+
+
+@pytest.fixture
+def pacs():
+    pacs = Pacs()
+    pacs.start()
+    yield pacs
+    pacs.entity.shutdown()
+
+
+@pytest.fixture
+def make_service(pacs, grader, tmp_path, monkeypatch):
+    monkeypatch.setattr(grade, "open_engine", lambda *_: grader.engine)
+    made = []
+
+    def make(database_url=None, destinations=(), **listener):
+        settings = Settings(
+            data_dir=tmp_path / "var",
+            database_url=database_url,
+            listener=ListenerSettings(**{"port": free_port(), "quiet_seconds": 0, **listener}),
+            destinations=destinations or [Destination(port=pacs.port)],
+        )
+        made.append(Service(settings))
+        return made[-1]
+
+    yield make
+    for service in made:
+        service.site.database.engine.dispose()
+
+
+@pytest.fixture
+def service(make_service, database_url):
+    return make_service(database_url)

@@ -1,0 +1,160 @@
+import copy
+import time
+
+import pytest
+from pydicom import uid
+
+from screening.config import Destination
+from screening.service import overview, report
+from screening.service.stage import run_batch
+from screening.store import jobs
+from screening.store.tables import JobKind
+from tests.support import camera
+from tests.support.camera import photograph
+from tests.support.outputs import pdf_text
+from tests.support.peers import free_port
+
+
+def healthy_pair(**attributes):
+    return photograph("healthy", "L", **attributes), photograph("healthy", "R", **attributes)
+
+
+def test_a_study_is_reported_once_however_it_comes_back(service, pacs):
+    left, right = healthy_pair()
+    service.work(left, right)
+    assert pacs.outcomes() == ["not_referable"]
+    assert [dataset.Modality for dataset in pacs.stored] == ["SR", "DOC", "OT", "OT"]
+
+    recoded = photograph(camera.pixels("healthy"), "L", SOPInstanceUID=left.SOPInstanceUID)
+    rewritten = copy.deepcopy(pacs.stored[-1])
+    rewritten.Manufacturer = "The archive"
+    scan = photograph("black", None, SOPClassUID=uid.OphthalmicTomographyImageStorage)
+    service.work(left, right, recoded, *pacs.stored, rewritten, scan)
+    assert len(pacs.attempts) == 4
+    assert service.standing().state == "delivered"
+
+
+def test_a_late_photograph_makes_a_report_that_replaces_the_first(service, pacs):
+    service.work(*healthy_pair())
+    service.work(photograph("diseased", "R"))
+    assert pacs.outcomes() == ["not_referable", "refer"]
+    assert len({dataset.SOPInstanceUID for dataset in pacs.stored}) == 4 + 5
+    assert len({dataset.SeriesInstanceUID for dataset in pacs.stored}) == 3 + 3
+    assert pacs.stored[4].SeriesDescription == "DR result v2: Refer; replaces v1: Not referable"
+
+
+def test_one_eye_is_listed_at_once_and_waits_for_the_other(service, pacs):
+    service.work(photograph("healthy", "L"))
+    assert (service.standing().state, service.standing().result.outcome, pacs.stored) == ("waiting", "inconclusive", [])
+    service.work(photograph("healthy", "R"))
+    assert pacs.outcomes() == ["not_referable"]
+    assert pacs.stored[0].SeriesDescription == "DR result: Not referable"
+
+
+def test_one_eye_is_delivered_when_the_wait_is_over(make_service, database_url, pacs):
+    service = make_service(database_url, incomplete_seconds=2)
+    service.work(photograph("healthy", "L"))
+    assert pacs.stored == []
+    time.sleep(2)
+    service.work()
+    assert pacs.outcomes() == ["inconclusive"]
+
+
+def test_a_photograph_that_arrives_during_rendering_is_not_missed(service, pacs, monkeypatch):
+    late, render = [photograph("diseased", "L")], report.render
+    monkeypatch.setattr(report, "render", lambda made: (late and service.send(late.pop())) or render(made))
+    service.work(*healthy_pair())
+    assert pacs.outcomes() == ["refer"]
+
+
+def test_two_patients_are_held_and_nothing_is_sent(service, pacs):
+    service.work(photograph("healthy", "L"), photograph("diseased", "R", PatientID="P2"))
+    assert (service.standing().state, service.standing().result.outcome, pacs.attempts) == ("held", "inconclusive", [])
+
+
+@pytest.mark.parametrize("change", [{"ImageLaterality": "R"}, {"PatientID": "P2", "StudyInstanceUID": "1.2.4"}])
+def test_a_photograph_sent_again_as_another_withdraws_the_report(service, pacs, change):
+    left, right = healthy_pair()
+    service.work(left, right)
+    service.work(photograph("healthy", "L", SOPInstanceUID=left.SOPInstanceUID, **change))
+    service.work(photograph("healthy", "L"))
+    sr, document = pacs.stored[4:]
+    assert (sr.PatientID, sr.StudyInstanceUID, pacs.outcomes()) == ("P1", "1.2.3", ["not_referable", "inconclusive"])
+    assert "withdrawn" in pdf_text(document)
+    assert {standing.state for standing in overview.latest_studies(service.site, 5)} == {"held"}
+
+
+def test_a_withdrawn_report_that_has_not_left_never_does(service, pacs):
+    pacs.entity.shutdown()
+    service.work(*healthy_pair())
+    service.work(photograph("healthy", "L", PatientID="P2"))
+    pacs.start()
+    service.skip_waits()
+    service.work()
+    assert pacs.outcomes() == ["inconclusive"]
+
+
+def test_a_study_with_no_photograph_is_listed_and_sends_nothing(service, pacs):
+    service.work(photograph("black", "L", SOPClassUID=uid.OphthalmicTomographyImageStorage))
+    assert (service.standing().result.outcome, pacs.attempts) == ("not_applicable", [])
+
+
+def test_a_broken_photograph_blocks_the_all_clear_until_it_is_sent_whole(service, pacs):
+    third = photograph("healthy", "L")
+    service.work(*healthy_pair(), photograph("healthy", "L", SOPInstanceUID=third.SOPInstanceUID, PixelData=None))
+    service.work(third)
+    assert pacs.outcomes() == ["inconclusive", "not_referable"]
+
+
+def test_after_an_outage_the_same_bytes_arrive_in_order(service, pacs):
+    pacs.answer = lambda dataset: 0xA700
+    service.work(*healthy_pair())
+    service.work(photograph("diseased", "R"))
+    assert "A700" in service.standing().problems[0]
+    pacs.answer = lambda dataset: 0
+    service.skip_waits()
+    service.work()
+    assert pacs.outcomes() == ["not_referable", "refer"]
+    assert pacs.attempts[0] == pacs.attempts[-9]
+
+
+def test_a_refused_object_holds_back_no_other_and_can_be_resent(service, pacs):
+    pacs.answer = lambda dataset: 0xA900 if dataset.Modality == "SR" else 0
+    service.work(*healthy_pair())
+    assert (len(pacs.stored), service.standing().state) == (3, "stuck")
+    pacs.answer = lambda dataset: 0
+    assert overview.resend(service.site) == 1
+    service.work()
+    assert (pacs.outcomes(), service.standing().state) == (["not_referable"], "delivered")
+
+
+def test_each_destination_gets_its_own_outputs_though_another_is_down(make_service, pacs):
+    service = make_service(
+        destinations=[Destination(name="down", port=free_port()), Destination(port=pacs.port, outputs=["pdf"])]
+    )
+    service.work(*healthy_pair())
+    assert [dataset.Modality for dataset in pacs.stored] == ["DOC"]
+    assert "deliver down: cannot reach" in service.standing().problems[0]
+
+
+def test_only_the_photograph_that_keeps_killing_workers_is_given_up(service, pacs):
+    service.send(photograph("healthy", "L"), photograph("diseased", "R"))
+    sizes = []
+    for _ in range(jobs.MAX_ATTEMPTS):
+        with service.site.database.writing() as session:
+            sizes.append(len(jobs.claim(session, JobKind.GRADE, 8)))
+        service.skip_waits()
+    service.work()
+    assert sizes == [2, 1, 1]
+    assert sorted(image.status for image in service.standing().result.images) == ["graded", "unreadable"]
+
+
+def test_a_missing_spool_is_waited_out(service, pacs):
+    service.send(*healthy_pair())
+    spool = service.site.spool.root
+    spool.rename(spool.with_name("away"))
+    run_batch(service.stages[0])
+    spool.with_name("away").rename(spool)
+    service.skip_waits()
+    service.work()
+    assert pacs.outcomes() == ["not_referable"]

@@ -1,0 +1,1 @@
+"""Celery tasks, their dispatcher and the process supervisor."""

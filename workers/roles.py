@@ -1,0 +1,93 @@
+"""The service's processes. Each imports only what its role needs."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from screening.config import Settings
+from screening.logs import configure_logging
+
+if TYPE_CHECKING:
+    from screening.service.site import Site
+    from screening.service.stage import Stage
+
+
+class Role(StrEnum):
+    LISTENER = "listener"
+    GRADE = "grade"
+    REPORT = "report"
+    DELIVER = "deliver"
+    DISPATCHER = "dispatcher"
+
+
+def all_roles(settings: Settings) -> list[Role]:
+    """With no broker, each worker dispatches for itself."""
+    return [role for role in Role if settings.broker_url or role is not Role.DISPATCHER]
+
+
+def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> None:
+    """Run until SIGTERM, then finish the work in hand."""
+    from screening.service.site import Site
+
+    configure_logging(settings.log_level, f"%(asctime)s {role} ")
+    stopped = threading.Event()
+    site = Site.open(settings)
+    if role in (Role.LISTENER, Role.DISPATCHER):
+        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    if role is Role.LISTENER:
+        from screening.service.listener import Listener
+
+        with Listener(site).running():
+            on_ready()
+            stopped.wait()
+    elif role is Role.DISPATCHER:
+        from screening.store.tables import JobKind
+        from workers.app import make_app
+        from workers.dispatcher import dispatch
+
+        on_ready()
+        dispatch(site, make_app(settings.broker_url), list(JobKind), stopped)
+    else:
+        _work(_open_stage(role, site), on_ready)
+
+
+def _open_stage(role: Role, site: "Site") -> "Stage":
+    if role is Role.GRADE:
+        from screening.service.grade import GradeStage
+
+        return GradeStage(site)
+    if role is Role.REPORT:
+        from screening.service.report import ReportStage
+
+        return ReportStage(site)
+    from screening.service.deliver import DeliverStage
+
+    return DeliverStage(site)
+
+
+def _work(stage: "Stage", on_ready: Callable[[], None]) -> None:
+    from celery.worker import state
+
+    from workers.app import make_app, register, route
+    from workers.dispatcher import dispatch
+
+    broker_url = stage.site.settings.broker_url
+    app = make_app(broker_url)
+    register(app, stage)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", os.EX_OK))
+    if not broker_url:
+        threading.Thread(target=dispatch, args=(stage.site, app, [stage.kind], threading.Event()), daemon=True).start()
+    # The solo pool runs tasks in this process, which holds the engine, and acknowledges without delay.
+    worker = app.WorkController(
+        pool_cls="solo",
+        concurrency=1,
+        queues=[route(stage.kind)],
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    on_ready()
+    worker.start()
