@@ -1,0 +1,126 @@
+"""The commands and their options. Each imports its work when it runs, so that all start quickly."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from screening.engines.choice import EngineChoice
+from screening.errors import ConfigError, DrscreenError
+from screening.logs import configure_logging
+from screening.release import NAME, VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Config = Annotated[Path | None, Option("--config", metavar="FILE", envvar="DRSCREEN_CONFIG", help="A TOML file.")]
+Json = Annotated[bool, Option("--json", help="Print one line of JSON for each study.")]
+Model = Annotated[Path | None, Option(metavar="DIR", envvar="DRSCREEN_MODEL", help="A model bundle of your own.")]
+Engine = Annotated[EngineChoice, Option(envvar="DRSCREEN_ENGINE", help="What runs the network.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(NAME, VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def drscreen(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Diabetic-retinopathy screening for a hospital's PACS. Not a cleared medical device."""
+    configure_logging(logging.INFO)
+
+
+@app.command()
+def demo(
+    photographs: Annotated[list[Path] | None, Argument(help="Your own folder, files or CSV list.")] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to put the reports.")] = Path("drscreen-demo"),
+    model: Model = None,
+    engine: Engine = EngineChoice.AUTO,
+) -> None:
+    """Run the whole loop against a built-in PACS."""
+    from drscreen.demo.run import run_demo
+
+    raise typer.Exit(run_demo(photographs or [], out, model, engine))
+
+
+@app.command()
+def screen(
+    paths: Annotated[list[Path] | None, Argument(help="DICOM or picture files, folders and CSV lists.")] = None,
+    as_json: Json = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write each study's reports here.")] = None,
+    left: Annotated[list[Path] | None, Option(metavar="FILE", help="A picture of the left eye; repeatable.")] = None,
+    right: Annotated[list[Path] | None, Option(metavar="FILE", help="A picture of the right eye; repeatable.")] = None,
+    patient: Annotated[str, Option(metavar="ID", help="Whose eyes --left and --right are.")] = "",
+    model: Model = None,
+    engine: Engine = EngineChoice.AUTO,
+) -> None:
+    """Screen files and folders, with no server. Exits 1 if some file is unreadable."""
+    from drscreen.screen import label_eyes, run_screen
+
+    labels = label_eyes(left or [], right or [], patient)
+    raise typer.Exit(run_screen(paths or [], labels, as_json=as_json, out=out, model=model, engine=engine))
+
+
+@app.command()
+def serve(
+    config: Config = None,
+    role: Annotated[
+        list[str] | None, Option(help="Run only listener, grade, report, deliver or dispatcher; repeatable.")
+    ] = None,
+) -> None:
+    """Receive studies over DICOM, screen them and send the reports back."""
+    from drscreen.service import run_service
+
+    run_service(config, role or [])
+
+
+@app.command()
+def reports(
+    config: Config = None,
+    as_json: Json = False,
+    limit: Annotated[int, Option(min=1, help="How many of the latest studies.")] = 50,
+) -> None:
+    """List the service's latest studies, with their outcome and delivery."""
+    from drscreen.service import list_reports
+
+    list_reports(config, as_json=as_json, limit=limit)
+
+
+@app.command()
+def resend(config: Config = None) -> None:
+    """Try again everything that a destination refused or that was parked."""
+    from drscreen.service import resend_stuck
+
+    resend_stuck(config)
+
+
+@app.command()
+def export(
+    weights: Annotated[list[Path], Argument(help="Safetensors files, each named after its timm architecture.")],
+    labels: Annotated[list[Path], Option(metavar="CSV", help="Graded photographs to calibrate on; repeatable.")],
+    name: Annotated[str, Option(help="What reports will call the model.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The bundle's folder.")],
+    trained_on: Annotated[list[str] | None, Option(help="A data set to credit; repeatable.")] = None,
+) -> None:
+    """Make a calibrated model bundle from trained weights."""
+    try:
+        from training.export import make_bundle
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"export needs the 'train' extra, and {error.name} is not installed") from error
+
+    bundle = make_bundle(name, weights, labels, trained_on or [])
+    bundle.save(out)
+    print(f"Wrote {out}: {bundle.manifest.metrics}")
+
+
+def main() -> None:
+    try:
+        app(prog_name=NAME)
+    except (DrscreenError, OSError) as error:
+        print(f"{NAME}: {error}", file=sys.stderr)
+        sys.exit(2)

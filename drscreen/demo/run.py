@@ -1,0 +1,100 @@
+"""Start the PACS and the service, send the studies, and show what comes back."""
+
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydicom import dcmread
+
+from drscreen.demo.pacs import Pacs, small_pacs
+from drscreen.demo.studies import DemoStudy, own_studies, sample_studies
+from drscreen.display import console, show
+from screening.config import ListenerSettings, Peer, Settings
+from screening.dicom.sender import OutageError, RefusedError, connect
+from screening.engines.choice import EngineChoice
+from screening.errors import DrscreenError
+from screening.imaging.sample import CREDIT
+from screening.local.gather import gather
+from screening.reports.folder import folder_name, save_outputs
+from screening.reports.wording import DISCLAIMER
+from screening.service.overview import Standing, latest_studies
+from screening.service.site import Site
+from workers.roles import all_roles
+from workers.supervisor import supervised
+
+
+def run_demo(paths: Sequence[Path], out: Path, model: Path | None, engine: EngineChoice) -> int:
+    """Returns the exit status."""
+    left_out: list[Path] = []
+    studies = own_studies(gather(paths), left_out) if paths else sample_studies()
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with TemporaryDirectory() as scratch, small_pacs(Path(scratch)) as pacs:
+        # Not from the environment: the demo must never touch a real site's database or PACS.
+        settings = Settings.model_construct(
+            data_dir=Path(scratch, "service"),
+            model=model,
+            engine=engine,
+            log_level="WARNING",
+            listener=ListenerSettings(port=_free_port(), quiet_seconds=1, incomplete_seconds=0),
+            destinations=(pacs.destination,),
+        )
+        console.print("Starting a PACS, the listener and the workers, all on 127.0.0.1 ...")
+        with supervised(settings, all_roles(settings)):
+            sent = _send(studies, Peer(ae_title=settings.listener.ae_title, port=settings.listener.port))
+            console.print(f"Sent {len(sent)} studies over DICOM; waiting for the PACS to get their reports ...\n")
+            standings = _wait(Site.open(settings), len(sent))
+        _present(standings, sent, pacs, out)
+    if not paths:
+        console.print(CREDIT)
+    elif any(image.eye is None for s in standings if s.result for image in s.result.images):
+        console.print("A picture of unknown eye is never cleared. Name each one's patient and eye in a CSV list.")
+    console.print(DISCLAIMER)
+    return int(bool(left_out))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _send(studies: Iterable[DemoStudy], listener: Peer) -> dict[str, tuple[str, str]]:
+    """Returns each study's title and folder name, by UID."""
+    sent = {}
+    for study in studies:
+        offers = {(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID) for dataset in study.objects}
+        try:
+            with connect(listener, "DEMO_CAMERA", list(offers)) as store:
+                for dataset in study.objects:
+                    store(dataset)
+        except (OutageError, RefusedError) as error:
+            raise DrscreenError(f"the listener did not take {study.title}: {error}") from error
+        uid = study.objects[0].StudyInstanceUID
+        sent[uid] = (study.title, study.folder or folder_name(uid))
+    return sent
+
+
+def _wait(site: Site, count: int) -> list[Standing]:
+    while True:
+        standings = list(latest_studies(site, count))[::-1]
+        if problems := [problem for standing in standings for problem in standing.problems]:
+            raise DrscreenError(f"the demo failed: {problems[0]}")
+        if not any(standing.study.jobs for standing in standings):
+            return standings
+        time.sleep(0.2)
+
+
+def _present(standings: Sequence[Standing], sent: dict[str, tuple[str, str]], pacs: Pacs, out: Path) -> None:
+    for standing in standings:
+        title, folder = sent[standing.study.uid]
+        if received := pacs.studies[standing.study.uid]:
+            save_outputs(out / folder, map(dcmread, received))
+            note = f"The PACS got {len(received)} objects. Open {out / folder / 'report.pdf'}"
+        else:
+            note = "Nothing was sent to the PACS."
+        show(title, standing.result, note)
+        console.print()
+    made_with = next((s.result for s in standings if s.result and s.result.model), None)
+    console.print(f"Model {made_with.model} on {made_with.engine}." if made_with else "Nothing was graded.")
+    console.print(f"The reports, heat maps and DICOM objects are in {out.resolve()}")

@@ -1,0 +1,35 @@
+"""Results for a person at a terminal. Text from files is never read as markup or control codes."""
+
+from rich.console import Console
+from rich.text import Text
+
+from screening.findings import Eye, Outcome, Status, StudyResult
+from screening.reports.wording import EYES, VERDICTS, percent
+
+_STYLES = {Outcome.REFER_URGENT: "bold red", Outcome.REFER: "bold yellow", Outcome.NOT_REFERABLE: "bold green"}
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(words: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in words)
+
+
+def show(title: str, result: StudyResult | None, *notes: str) -> None:
+    """The outcome, each eye's grade, and whatever stood in the way."""
+    console.print(printable(title), style="bold")
+    lines = []
+    if result:
+        console.print(Text(f"  {VERDICTS[result.outcome].headline}", _STYLES.get(result.outcome, "bold cyan")))
+        for eye in (*Eye, None):
+            if worst := result.worst(eye):
+                probability = percent(worst.p_referable or 0)
+                warning = f" (poor photograph: {worst.warning})" if worst.warning else ""
+                lines.append(f"{EYES[eye]}: grade {worst.grade:d}, probability referable {probability}{warning}")
+        lines += result.reasons
+        failed = (Status.SKIPPED, Status.UNREADABLE)
+        for image in (*result.images, *result.duplicates):
+            if image.status in failed or (image.reason and image.eye is None):
+                lines.append(f"{image.status.capitalize()} {image.source}: {image.reason}")
+    for line in (*lines, *notes):
+        console.print(f"  {printable(line)}")

@@ -1,0 +1,68 @@
+"""`drscreen screen`."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from drscreen.display import show
+from screening.engines.choice import EngineChoice, open_engine
+from screening.errors import ConfigError
+from screening.findings import Eye, Status
+from screening.grading import Grader
+from screening.local.gather import Label, Source, gather
+from screening.local.screen import screen, write_reports
+from screening.model.bundle import Bundle
+
+
+def label_eyes(left: Sequence[Path], right: Sequence[Path], patient: str) -> list[Label]:
+    """One study, from --left, --right and --patient."""
+    if patient and not (left or right):
+        raise ConfigError("--patient goes with --left and --right")
+    visit = " ".join(sorted(str(path.resolve()) for path in (*left, *right)))
+    eyes = ((Eye.RIGHT, right), (Eye.LEFT, left))
+    return [Label(path, patient, eye, visit, f"--{eye}") for eye, paths in eyes for path in paths]
+
+
+def engine_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "drscreen")
+
+
+def study_title(sources: Sequence[Source]) -> str:
+    first = sources[0]
+    patient = f"Patient {first.header.patient.id}, " if first.header.patient.id else ""
+    return f"{patient}{first.path}" + (f" and {len(sources) - 1} more" if sources[1:] else "")
+
+
+def run_screen(
+    paths: Sequence[Path],
+    labels: Sequence[Label],
+    *,
+    as_json: bool,
+    out: Path | None,
+    model: Path | None,
+    engine: EngineChoice,
+) -> int:
+    """Returns the exit status."""
+    studies = gather(paths, labels)
+    if out:
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    bundle = Bundle.open(model)
+    grader = Grader(bundle, open_engine(bundle, engine, engine_cache()), with_views=out is not None)
+    unreadable = False
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    # On a terminal the results are the progress; a bar would tangle with them.
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=sys.stdout.isatty()) as bar:
+        for screened in bar.track(screen(studies, grader), len(studies), description="Studies"):
+            result = screened.result
+            folder = write_reports(screened, out) if out else None
+            if as_json:
+                print(json.dumps(result.summary() | ({"reports": str(folder)} if folder else {})), flush=True)
+            else:
+                show(study_title(screened.sources), result, *([f"Reports: {folder}"] if folder else []))
+            unreadable |= any(image.status is Status.UNREADABLE for image in (*result.images, *result.duplicates))
+    return int(unreadable)

@@ -1,0 +1,65 @@
+"""`drscreen serve`, `reports` and `resend`."""
+
+import json
+import logging
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from screening.config import load_settings
+from screening.errors import ConfigError
+from screening.logs import configure_logging
+from workers.roles import Role, all_roles
+from workers.supervisor import supervised
+
+if TYPE_CHECKING:
+    from screening.service.site import Site
+
+log = logging.getLogger(__name__)
+
+
+def run_service(config: Path | None, names: Sequence[str]) -> None:
+    settings = load_settings(config)
+    available = all_roles(settings)
+    if unknown := set(names) - set(available):
+        raise ConfigError(f"no role '{min(unknown)}' with these settings; choose from {', '.join(available)}")
+    configure_logging(settings.log_level, "%(asctime)s serve ")
+    if not settings.destinations:
+        log.warning("there are no [[destinations]], so reports will be kept in %s and not sent", settings.data_dir)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), supervised(settings, [Role(name) for name in names] or available):
+        log.info("ready")
+        while True:
+            signal.pause()
+
+
+def list_reports(config: Path | None, *, as_json: bool, limit: int) -> None:
+    from drscreen.display import show
+    from screening.service.overview import latest_studies
+
+    site = _existing_site(config)
+    for standing in latest_studies(site, limit):
+        study, summary = standing.study, standing.summary(site)
+        if as_json:
+            print(json.dumps(summary))
+        else:
+            title = f"{summary['received']}  Patient {study.patient_id or '(no ID)'}, study {study.uid}"
+            show(title, standing.result, f"State: {standing.state.replace('_', ' ')}", *standing.problems)
+
+
+def resend_stuck(config: Path | None) -> None:
+    from screening.service.overview import resend
+
+    print(f"Queued again: {resend(_existing_site(config))}")
+
+
+def _existing_site(config: Path | None) -> "Site":
+    from screening.service.site import Site
+    from screening.store.database import FILE_NAME
+
+    settings = load_settings(config)
+    if not (settings.database_url or (settings.data_dir / FILE_NAME).exists()):
+        raise ConfigError(f"there is no database in {settings.data_dir}; give the --config that serve uses")
+    return Site.open(settings)
