@@ -16,6 +16,7 @@ from screening.findings import Eye, Status
 from screening.grading import Grader
 from screening.local.gather import Label, Source, gather
 from screening.local.screen import screen, write_reports
+from screening.lookahead import map_ahead
 from screening.model.bundle import Bundle
 
 
@@ -57,9 +58,15 @@ def run_screen(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     # On a terminal the results are the progress; a bar would tangle with them.
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=sys.stdout.isatty()) as bar:
-        for screened in bar.track(screen(studies, grader), len(studies), description="Studies"):
+        # One study's reports are written while the next is graded.
+        written = map_ahead(
+            lambda screened: (screened, out and write_reports(screened, out)),
+            screen(studies, grader),
+            threads=1,
+            ahead=2 if out else 0,
+        )
+        for screened, folder in bar.track(written, len(studies), description="Studies"):
             result = screened.result
-            folder = write_reports(screened, out) if out else None
             if as_json:
                 print(json.dumps(result.summary() | ({"reports": str(folder)} if folder else {})), flush=True)
             else:

@@ -1,12 +1,11 @@
 """From files to findings: decode, check, score and grade photographs."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,7 @@ from screening.imaging.decode import MAX_BYTES, Pixels, decode_picture, is_pictu
 from screening.imaging.disc import load_field
 from screening.imaging.quality import Flaw, Problem
 from screening.imaging.view import View, preview
+from screening.lookahead import map_ahead
 from screening.model.bundle import Bundle
 from screening.model.manifest import HEAT, LOGITS, REFERRAL_CUT, Floats
 
@@ -46,18 +46,14 @@ class Grader:
     bundle: Bundle
     engine: Engine
     with_views: bool = True
-    # The decoders and OpenCV release the interpreter lock, so threads use every core.
-    _decoders: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(min(16, os.cpu_count() or 1)))
 
     def grade(self, paths: Iterable[Path]) -> Iterator[Graded]:
         """One result for each DICOM or picture file, in order. The next batch decodes while this one runs."""
-        waiting: deque[Future[_Prepared | Finding]] = deque()
         size = self.engine.batch_size
-        for path in paths:
-            waiting.append(self._decoders.submit(self._prepare, path))
-            if len(waiting) == 2 * size:
-                yield from self._finish([waiting.popleft().result() for _ in range(size)])
-        yield from self._finish([future.result() for future in waiting])
+        # The decoders and OpenCV release the interpreter lock, so threads use every core.
+        prepared = map_ahead(self._prepare, paths, threads=min(16, os.cpu_count() or 1), ahead=size)
+        while batch := list(islice(prepared, size)):
+            yield from self._finish(batch)
 
     def _prepare(self, path: Path) -> _Prepared | Finding:
         try:

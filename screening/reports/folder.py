@@ -22,7 +22,7 @@ def folder_name(study_instance_uid: str) -> str:
 def save_outputs(folder: Path, outputs: Iterable[Dataset]) -> None:
     """Replace the report in `folder`. Nothing of an earlier one is left to be mistaken for it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for pattern in ("sr.dcm", "report.dcm", "report.pdf", "heat-map-*.dcm", "heat-map-*.png"):
+    for pattern in ("sr.dcm", "report.dcm", "report.pdf", "heat-map-*.dcm", "heat-map-*.jpg"):
         for earlier in folder.glob(pattern):
             earlier.unlink()
     numbers = count(1)
@@ -35,5 +35,5 @@ def save_outputs(folder: Path, outputs: Iterable[Dataset]) -> None:
         else:
             stem = f"heat-map-{next(numbers)}"
             picture = Image.frombytes("RGB", (output.Columns, output.Rows), output.PixelData)
-            picture.save(folder / f"{stem}.png", compress_level=1)
+            picture.save(folder / f"{stem}.jpg", quality=92, subsampling=0)
         (folder / f"{stem}.dcm").write_bytes(encode(output))

@@ -3,7 +3,6 @@
 from collections import Counter
 from io import BytesIO
 
-import cv2
 import simplejpeg
 from highdicom import SOPClass
 from highdicom.sr import CodedConcept
@@ -16,7 +15,6 @@ from reportlab.pdfgen.canvas import Canvas
 
 from screening.dicom.header import text
 from screening.findings import Eye, Grade, ImageResult, Status
-from screening.imaging.decode import Pixels
 from screening.release import NAME, VERSION
 from screening.reports import codes
 from screening.reports.identity import equipment, new_uid, reference_to, stamp
@@ -32,7 +30,6 @@ _LEFT = 40
 _WIDTH = _PAGE_WIDTH - 2 * _LEFT
 _FOOTER = _PAGE_HEIGHT - 92
 _GREY, _RULE, _PALE = "#5B6270", "#D5D9E0", "#EEF0F4"
-_PICTURE_PIXELS = 624
 
 # Streams stay binary; the default wraps them in ASCII85, which is larger and slow.
 rl_config.useA85 = 0
@@ -148,11 +145,13 @@ def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -
 
     shown = worst or next((image for image in own if image.source in report.views), None)
     if shown:
-        photograph = simplejpeg.decode_jpeg(report.views[shown.source].jpeg)
+        photograph = report.views[shown.source].jpeg
         x = _LEFT + _WIDTH - side
         _picture(page, photograph, x - side - 6, y + 12, side, "Photograph" if worst else "Ungradable photograph")
         if worst:
-            _picture(page, report.overlays[worst.source], x, y + 12, side, "Heat map")
+            _picture(
+                page, simplejpeg.encode_jpeg(report.overlays[worst.source], quality=85), x, y + 12, side, "Heat map"
+            )
 
 
 def _scale(page: Page, y: float, grade: Grade, colour: str) -> None:
@@ -174,10 +173,8 @@ def _fate(image: ImageResult) -> str:
     return f"at grade {image.grade:d}" + (f", though poor: {image.warning}" if image.warning else "")
 
 
-def _picture(page: Page, pixels: Pixels, x: float, y: float, side: float, caption: str) -> None:
-    small = cv2.resize(pixels, (_PICTURE_PIXELS, _PICTURE_PIXELS), interpolation=cv2.INTER_LINEAR)
-    jpeg = ImageReader(BytesIO(simplejpeg.encode_jpeg(small, quality=88)))
-    page.canvas.drawImage(jpeg, x, _PAGE_HEIGHT - y - side, side, side)
+def _picture(page: Page, jpeg: bytes, x: float, y: float, side: float, caption: str) -> None:
+    page.canvas.drawImage(ImageReader(BytesIO(jpeg)), x, _PAGE_HEIGHT - y - side, side, side)
     page.text(x, y + side + 11, caption, 8, _GREY)
 
 
