@@ -73,7 +73,7 @@ def through(port: int, stored: dict[str, list[Path]], files: list[Path]) -> tupl
     return sent - start, time.perf_counter() - start
 
 
-def main(photographs: Path, weights: Path, count: int = 120) -> None:
+def main(photographs: Path, weights: Path, count: int = 80) -> None:
     originals = sorted(photographs.glob("*.jpg"))
     print("Photographs a second, start-up included for the first four columns")
     print("| Input | screen | eager PyTorch | ONNX Runtime | screen --out | serve, intake | serve, to the PACS |")

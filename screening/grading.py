@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from screening.engines.base import Engine
 from screening.errors import EngineError, UnreadableError
 from screening.findings import Finding, Status
 from screening.imaging import quality
-from screening.imaging.decode import MAX_BYTES, Pixels, decode_picture, is_picture
+from screening.imaging.decode import MAX_BYTES, Pixels, decode_picture, signature
 from screening.imaging.disc import load_field
 from screening.imaging.quality import Flaw, Problem
 from screening.imaging.view import View, preview
@@ -68,14 +67,13 @@ class Grader:
     def _examine(self, path: Path) -> _Prepared | Finding:
         if path.stat().st_size > MAX_BYTES:
             raise UnreadableError(f"the file is over the limit of {MAX_BYTES >> 20} MiB")
-        data = path.read_bytes()
-        if is_picture(data):
-            fundus, decoder = load_field(partial(decode_picture, data))
+        if signature(path) == "picture":
+            fundus, decoder = load_field(partial(decode_picture, path.read_bytes()))
         else:
-            dataset = read_dataset(BytesIO(data), pixels=True)
+            dataset = read_dataset(path, pixels=True)
             if "SOPClassUID" not in dataset and "PixelData" not in dataset:
                 # pydicom drops all it has read when compressed pixel data ends early.
-                dataset = read_dataset(BytesIO(data))
+                dataset = read_dataset(path)
             if "SOPClassUID" not in dataset:
                 raise UnreadableError("not a DICOM, JPEG, PNG, TIFF or WebP file")
             # Without its UIDs it belongs to no study, and must not seem to have been screened with one.

@@ -29,7 +29,7 @@ def dispatch(site: Site, app: Celery, kinds: Sequence[JobKind], stopped: threadi
                         due = [route(kind) for kind in kinds if jobs.has_work(session, kind)]
                     for name in due:
                         if not channel.queue_declare(name).message_count:
-                            app.send_task(name, queue=name, connection=broker)
+                            app.send_task(name, queue=name, connection=broker, ignore_result=True)
         # The jobs are safe in the database, whichever of the two is away and however it failed.
         except Exception as error:
             log.warning("cannot dispatch, and will try again: %s", error)

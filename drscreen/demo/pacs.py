@@ -10,7 +10,7 @@ from uuid import uuid4
 from pynetdicom import AE, evt
 
 from screening.config import Destination
-from screening.dicom.sender import OUTPUT_CLASSES, OUTPUT_SYNTAXES, send_at_once
+from screening.dicom.sender import OUTPUT_CLASSES, OUTPUT_SYNTAXES, tune_socket
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def small_pacs(folder: Path) -> Iterator[Pacs]:
     entity.maximum_pdu_size = 0
     for sop_class in OUTPUT_CLASSES:
         entity.add_supported_context(sop_class, list(OUTPUT_SYNTAXES))
-    handlers: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, send_at_once), (evt.EVT_C_STORE, store)]
+    handlers: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_C_STORE, store)]
     server = entity.start_server(("127.0.0.1", 0), block=False, evt_handlers=handlers)
     assert server is not None
     try:

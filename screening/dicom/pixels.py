@@ -51,7 +51,7 @@ def decode_dataset(dataset: Dataset, min_width: int) -> Decoded:
             return decoded
 
     # The result is RGB already, whatever the label says; converting again would spoil it.
-    pixels = pixel_array(dataset, index=0, decoding_plugin=DECODERS[syntax])
+    pixels = pixel_array(dataset, index=0, decoding_plugin=DECODERS[syntax], view_only=True)
     bits = dataset.BitsStored
     if colour == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)[..., :3]

@@ -29,10 +29,12 @@ class RefusedError(Exception):
     """The peer will not take this object."""
 
 
-def send_at_once(event: evt.Event) -> None:
-    """Without TCP_NODELAY, delayed acknowledgements cost about 40 ms an object."""
+def tune_socket(event: evt.Event) -> None:
     connection = event.assoc.dul.socket
     assert connection and connection.socket
+    # pynetdicom's own time-outs cannot end a read or write that is stuck within a PDU.
+    connection.socket.settimeout(event.assoc.network_timeout)
+    # Delayed acknowledgements would cost about 40 ms an object.
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
@@ -49,7 +51,7 @@ def connect(
     where = f"{peer.ae_title} at {peer.host}:{peer.port}"
     try:
         association = entity.associate(
-            peer.host, peer.port, ae_title=peer.ae_title, evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)]
+            peer.host, peer.port, ae_title=peer.ae_title, evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)]
         )
     except OSError as error:
         raise OutageError(f"cannot reach {where}: {error}") from error

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 from io import BytesIO
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import simplejpeg
@@ -32,9 +34,11 @@ class Decoded:
     reduced: bool = False
 
 
-def is_picture(start: bytes) -> bool:
-    """Whether a file that starts so is a picture. A DICOM preamble may look like TIFF, and does not count."""
-    return start.startswith(_SIGNATURES) and start[128:132] != b"DICM"
+def signature(path: Path) -> Literal["dicom", "picture", "unknown"]:
+    """What a file's first bytes say it is. A DICOM preamble may look like TIFF, so DICOM goes first."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return "dicom" if start[128:] == b"DICM" else "picture" if start.startswith(_SIGNATURES) else "unknown"
 
 
 def check_size(rows: int, columns: int) -> None:

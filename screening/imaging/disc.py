@@ -47,6 +47,12 @@ class Field:
         square[top : top + height, left : left + width] = cv2.resize(self.pixels, (width, height), interpolation=method)
         return square if self.outline is None else cast(Pixels, cv2.copyTo(square, self.mask(side)))
 
+    def halved(self) -> "Field":
+        """OpenCV averages 2 x 2 blocks many times faster than it does any other area."""
+        rows, columns = (length // 2 for length in self.pixels.shape[:2])
+        pixels = cv2.resize(self.pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+        return Field(cast(Pixels, pixels), None if self.outline is None else self.outline / 2)
+
     def mask(self, side: int) -> NDArray[np.uint8]:
         """255 where `square(side)` shows the field."""
         if self.outline is None:
@@ -70,6 +76,8 @@ def load_field(decode: Callable[[int], Decoded]) -> tuple[Field, str]:
     if decoded.reduced and side < _ENOUGH_DETAIL:
         decoded = decode(decoded.pixels.shape[1] * _ENOUGH_DETAIL // side + 1)
         field = find_field(decoded.pixels)
+    while max(field.pixels.shape[:2]) >= 2 * _ENOUGH_DETAIL and min(field.pixels.shape[:2]) > 1:
+        field = field.halved()
     return field, decoded.decoder
 
 

@@ -14,10 +14,10 @@ from screening.imaging.disc import Field
 
 SIDE = 832
 
-# Blue to green: a retina is orange, and its lesions red and yellow, so the usual palettes hide them.
+# Blue to cyan: a retina is orange, and its lesions red and yellow, so the usual palettes hide them.
 _STOPS = (0.0, 0.2, 0.45, 0.75, 1.0)
-_COLOURS = np.array([(0, 70, 255), (0, 70, 255), (0, 150, 255), (0, 255, 235), (40, 255, 70)])
-_OPACITY = (0.0, 0.0, 0.52, 0.58, 0.62)
+_COLOURS = np.array([(0, 70, 255), (0, 70, 255), (0, 110, 255), (0, 205, 255), (60, 255, 255)])
+_OPACITY = (0.0, 0.0, 0.55, 0.62, 0.68)
 _LEVELS = np.linspace(0, 1, 256)
 _COLOUR_TABLE = np.stack([np.interp(_LEVELS, _STOPS, channel) for channel in _COLOURS.T], axis=-1).astype(np.uint8)
 _OPACITY_TABLE = np.interp(_LEVELS, _STOPS, _OPACITY).astype(np.float32)
@@ -44,6 +44,8 @@ class View:
     def overlay(self) -> Pixels:
         photograph = simplejpeg.decode_jpeg(self.jpeg)
         heat = cv2.resize(self.heat, photograph.shape[:2], interpolation=cv2.INTER_CUBIC)
+        # The map is coarse, and would spill over the field's edge.
+        heat[photograph[..., 0] < 4] = 0
         return paint(photograph, cast(NDArray[np.float32], heat))
 
 

@@ -13,7 +13,7 @@ from pydicom.uid import generate_uid
 from screening.dicom.header import Header, read_dataset
 from screening.errors import ConfigError
 from screening.findings import Eye, Patient
-from screening.imaging.decode import is_picture
+from screening.imaging.decode import signature
 from screening.table import read_table
 
 log = logging.getLogger(__name__)
@@ -108,20 +108,13 @@ def _may_be_image(path: Path) -> bool:
     if path.name.startswith(".") or path.name.lower() in ("dicomdir", "thumbs.db", "desktop.ini"):
         return False
     kind = mimetypes.guess_type(path.name)[0] or "image/unknown"
-    return kind.startswith("image/") or kind == "application/dicom" or _start(path)[128:] == b"DICM"
-
-
-def _start(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(132)
-    except OSError:
-        # Grading meets the same error, and reports it with the file.
-        return b""
+    if kind.startswith("image/") or kind == "application/dicom":
+        return True
+    return not os.access(path, os.R_OK) or signature(path) != "unknown"
 
 
 def _identify(path: Path, real_path: str, label: Label | None) -> Source:
-    if header := None if is_picture(_start(path)) else _dicom_header(path):
+    if header := _dicom_header(path):
         if label:
             raise ConfigError(f"{label.place}: {path} is DICOM, and names its own patient and eye")
         return Source(path, header, is_dicom=True)
@@ -137,7 +130,7 @@ def _identify(path: Path, real_path: str, label: Label | None) -> Source:
 
 def _dicom_header(path: Path) -> Header | None:
     try:
-        return Header.of(read_dataset(path))
+        return None if signature(path) == "picture" else Header.of(read_dataset(path))
     # Whatever is wrong with it, grading meets it too and reports the file as unreadable.
     except Exception:
         return None

@@ -53,7 +53,7 @@ def heat_maps(report: Report) -> Iterator[Dataset]:
         else:
             capture.Laterality = None
         capture.BodyPartExamined = "EYE"
-        capture.ImageComments = f"{EYES[image.eye]}. {_grade(image)}. Study: {report.verdict.headline}."
+        capture.ImageComments = f"{EYES[image.eye]}. {_grade(image)}. Study outcome: {report.verdict.headline}."
         # We draw no identity on the picture, but the camera may have.
         capture.BurnedInAnnotation = "YES" if source.get("BurnedInAnnotation") == "YES" else "NO"
         capture.LossyImageCompression = "01"
@@ -74,7 +74,8 @@ def _picture(report: Report, image: ImageResult) -> Pixels:
     draw = ImageDraw.Draw(canvas)
     right = _WIDTH - _MARGIN
     draw.rectangle((0, 0, _WIDTH, 54), report.verdict.colour)
-    draw.text((_MARGIN, 37), f"Study: {report.verdict.headline}", "white", _font(27, bold=True), "ls")
+    draw.text((_MARGIN, 37), report.verdict.headline, "white", _font(27, bold=True), "ls")
+    draw.text((right, 35), "STUDY OUTCOME", "white", _font(15), "rs")
     draw.text((_MARGIN, 94), EYES[image.eye].upper(), "white", _font(27, bold=True), "ls")
     draw.text((right, 94), _grade(image), "white", _font(24, bold=True), "rs")
     probability = f"Probability of referable disease {percent(image.p_referable or 0)}"
@@ -82,9 +83,9 @@ def _picture(report: Report, image: ImageResult) -> Pixels:
     draw.text((_MARGIN, 122), f"{report.issued:%Y-%m-%d %H:%M}, model {image.model}", _GREY, _font(17), "ls")
     # Over the photograph's corner, which its round field leaves empty.
     notes = [image.warning and f"Poor photograph: {image.warning}.", report.replacement_note, *report.result.reasons]
-    if lines := [line for note in notes if note for line in textwrap.wrap(note, 26)][:9]:
-        draw.multiline_text((12, _TOP), "\n".join(lines), _AMBER, _font(15), stroke_width=2, stroke_fill="black")
-    canvas.paste(_legend(), (_WIDTH - 12 - _legend().width, _TOP + view.SIDE - 8 - _legend().height))
+    if lines := [line for note in notes if note for line in textwrap.wrap(note, 24)][:9]:
+        draw.multiline_text((_MARGIN, _TOP), "\n".join(lines), _AMBER, _font(15), stroke_width=2, stroke_fill="black")
+    canvas.paste(_legend(), (right - _legend().width, _TOP + view.SIDE - 8 - _legend().height))
     return np.asarray(canvas)
 
 

@@ -1,10 +1,12 @@
 """Carry the patient and study over from a photograph, and mark outputs as ours."""
 
 import re
+from copy import deepcopy
 from datetime import datetime
 from typing import Any
 
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
+from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 
 from screening.dicom.header import text
@@ -24,6 +26,10 @@ _IF_PRESENT = (
     "IssuerOfAccessionNumberSequence",
     "StudyDescription",
     "BurnedInAnnotation",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
 )
 
 
@@ -33,15 +39,15 @@ def clean_header(source: Dataset) -> Dataset:
     for keyword in _ALWAYS:
         setattr(header, keyword, "")
     for keyword in (*_ALWAYS, *_IF_PRESENT):
-        if keyword in source and not source[keyword].is_empty:
-            header[keyword] = source[keyword]
-    header.PatientBirthDate = _date(text(source, "PatientBirthDate"))
-    header.StudyDate = _date(text(source, "StudyDate"))
-    time = text(source, "StudyTime").replace(":", "")
+        if (element := _intact(source, keyword)) is not None:
+            header[keyword] = element
+    header.PatientBirthDate = _date(text(header, "PatientBirthDate"))
+    header.StudyDate = _date(text(header, "StudyDate"))
+    time = text(header, "StudyTime").replace(":", "")
     header.StudyTime = time if re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", time) else ""
-    sex = text(source, "PatientSex").upper()
+    sex = text(header, "PatientSex").upper()
     header.PatientSex = sex if sex in ("M", "F", "O") else ""
-    header.setdefault("SeriesInstanceUID", generate_uid(entropy_srcs=[text(source, "SOPInstanceUID")]))
+    header.setdefault("SeriesInstanceUID", generate_uid(entropy_srcs=[text(header, "SOPInstanceUID")]))
     # pydicom reads undeclared text as Latin-1, so declaring that sends the same bytes back.
     if not all(str(element.value).isascii() for element in header.iterall()):
         header.setdefault("SpecificCharacterSet", "ISO_IR 100")
@@ -82,6 +88,20 @@ def reference_to(header: Dataset) -> Dataset:
     item.ReferencedSOPClassUID = header.SOPClassUID
     item.ReferencedSOPInstanceUID = header.SOPInstanceUID
     return item
+
+
+def _intact(source: Dataset, keyword: str) -> DataElement | None:
+    """A copy of the element, unless it is absent, empty or too damaged to be written back."""
+    try:
+        element, representation = deepcopy(source[keyword]), dictionary_VR(keyword)
+        if representation == "SQ":
+            element.value = [item for item in element.value if list(item.iterall())]
+        elif representation != element.VR:
+            element = DataElement(keyword, representation, text(source, keyword))
+    # pydicom parses a value when it is first used, and fails in many ways.
+    except Exception:
+        return None
+    return None if element.is_empty else element
 
 
 def _date(value: str) -> str:

@@ -149,9 +149,8 @@ def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -
         x = _LEFT + _WIDTH - side
         _picture(page, photograph, x - side - 6, y + 12, side, "Photograph" if worst else "Ungradable photograph")
         if worst:
-            _picture(
-                page, simplejpeg.encode_jpeg(report.overlays[worst.source], quality=85), x, y + 12, side, "Heat map"
-            )
+            overlay = simplejpeg.encode_jpeg(report.overlays[worst.source], quality=85)
+            _picture(page, overlay, x, y + 12, side, "Heat map")
 
 
 def _scale(page: Page, y: float, grade: Grade, colour: str) -> None:

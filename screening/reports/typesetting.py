@@ -1,6 +1,6 @@
 """Put text of any script on a PDF page. Text is drawn as it is, never parsed as markup."""
 
-import unicodedata
+import re
 from functools import cache
 from itertools import groupby
 
@@ -16,6 +16,8 @@ INK = "#1A1D23"
 
 # Adobe's standard East Asian fonts, which the viewer supplies, each with a character set it covers.
 _EAST_ASIAN = {"HeiseiKakuGo-W5": "shift_jis", "STSong-Light": "gbk", "HYGothic-Medium": "cp949"}
+# Hebrew and Arabic words with what lies between them, which are shaped together to keep their order.
+_RIGHT_TO_LEFT = re.compile(r"([\u0590-\u08ff]+(?:\W+[\u0590-\u08ff]+)*)")
 
 
 class Page:
@@ -31,7 +33,8 @@ class Page:
         """One line, set smaller if it must be to fit in `width`."""
         runs = [
             (font, _shaped("".join(run), font, size))
-            for (font, _), run in groupby(words, lambda character: (_font_for(character, bold), _is_rtl(character)))
+            for part in _RIGHT_TO_LEFT.split(words)
+            for font, run in groupby(part, lambda character: _font_for(character, bold))
         ]
         natural = sum(pdfmetrics.stringWidth(run, font, size) for font, run in runs)
         size *= min(1, width / natural) if width and natural else 1
@@ -75,7 +78,3 @@ def _font_for(character: str, bold: bool) -> str:
 def _shaped(run: str, font: str, size: float) -> str:
     """Joined and ordered as its script needs."""
     return run if run.isascii() or font in _EAST_ASIAN else shapeStr(run, font, size)
-
-
-def _is_rtl(character: str) -> bool:
-    return unicodedata.bidirectional(character) in ("R", "AL")

@@ -34,20 +34,23 @@ class DeliverStage:
 
     def _deliver(self, name: str, leases: Sequence[Lease]) -> None:
         settings = self.site.settings
+        connected = False
         try:
             destination = next((to for to in settings.destinations if to.name == name), None)
             if destination is None:
                 raise OutageError("no destination of that name is configured any more")
             with connect(destination, settings.listener.ae_title) as store:
+                connected = True
                 for lease in leases:
                     self._deliver_study(store, lease)
         except OutageError as error:
             log.warning("cannot deliver to %s, and will try again: %s", name, error)
             with self.site.database.writing() as session:
                 retry_at = max(jobs.fail(session, lease, str(error)) for lease in leases)
-                # Its other studies would each wait for the same time-out, and delay other destinations.
-                waiting = (Job.kind == self.kind, Job.subject == name, Job.due_at < time.time())
-                session.execute(update(Job).where(*waiting).values(due_at=retry_at - 0.001, error=str(error)))
+                if not connected:
+                    # Its other studies would each wait for the same time-out, and delay other destinations.
+                    waiting = (Job.kind == self.kind, Job.subject == name, Job.due_at < time.time())
+                    session.execute(update(Job).where(*waiting).values(due_at=retry_at, error=str(error)))
 
     def _deliver_study(self, store: Callable[[Dataset], None], lease: Lease) -> None:
         database = self.site.database

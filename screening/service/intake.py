@@ -25,6 +25,7 @@ def receive(site: Site, data: bytes, sender: str, *, interrupted: bool = False) 
         dataset = read_dataset(BytesIO(data))
         header = Header.of(dataset)
         details = _study_details(dataset, header)
+        marked_as_ours = is_own_result(dataset)
     except UnreadableError:
         raise
     # pydicom raises many kinds of error on a broken header, and their messages quote its values.
@@ -35,7 +36,7 @@ def receive(site: Site, data: bytes, sender: str, *, interrupted: bool = False) 
 
     with site.database.reading() as session:
         # By UID as well, since some archives rewrite the equipment attributes.
-        own = is_own_result(dataset) or session.scalar(
+        own = marked_as_ours or session.scalar(
             select(exists().where(Output.sop_instance_uid == header.sop_instance_uid))
         )
         known = _is_stored(session, uid, digest)

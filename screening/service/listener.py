@@ -15,7 +15,7 @@ from pynetdicom.pdu import P_DATA_TF
 from sqlalchemy.exc import SQLAlchemyError
 
 from screening.dicom.contexts import VERIFICATION, contexts_for
-from screening.dicom.sender import send_at_once
+from screening.dicom.sender import tune_socket
 from screening.dicom.transfer import Transfer
 from screening.errors import ConfigError, UnreadableError
 from screening.imaging.decode import MAX_BYTES
@@ -24,6 +24,7 @@ from screening.service.site import Site
 
 MAX_ASSOCIATIONS = 64
 MAX_PDU_BYTES = 128 * 1024
+IDLE_SECONDS = 120
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _WATCH_SECONDS = 0.2
@@ -51,9 +52,9 @@ class Listener:
         entity.add_supported_context(VERIFICATION)
         entity.require_called_aet = True
         entity.maximum_associations, entity.maximum_pdu_size = MAX_ASSOCIATIONS, MAX_PDU_BYTES
-        entity.acse_timeout, entity.network_timeout = 10, 120
+        entity.acse_timeout, entity.network_timeout = 10, IDLE_SECONDS
         handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_CONN_OPEN, send_at_once),
+            (evt.EVT_CONN_OPEN, tune_socket),
             (evt.EVT_REQUESTED, self._on_request),
             (evt.EVT_REJECTED, self._on_rejected),
             (evt.EVT_PDU_RECV, self._on_pdu),

@@ -1,4 +1,5 @@
 import logging
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ from screening.engines import choice
 from screening.engines.choice import EngineChoice, open_engine
 from screening.engines.parity import check_parity
 from screening.errors import EngineError
+from tests.support import needs
+from tests.support.peers import loopback_only, run
 
 
 @pytest.fixture
@@ -85,6 +88,19 @@ def test_onnx_runtime_runs_the_graph(bundle):
     engine.batch_size = 2
     outputs = engine.run({"disc_512": bundle.parity["disc_512"]})
     assert np.allclose(outputs["logits"], bundle.parity["logits"], atol=0.1)
+
+
+def test_onnx_runtime_reports_to_nobody(tmp_path):
+    pytest.importorskip("screening.engines.onnx_cuda", exc_type=ImportError)
+    script = (
+        "from screening.engines.onnx_cuda import OnnxRuntimeEngine; from screening.model.bundle import Bundle;"
+        "b = Bundle.open(); OnnxRuntimeEngine(b.graph, 'CPUExecutionProvider').run({'disc_512': b.parity['disc_512']})"
+    )
+    trace = (needs.program("strace"), "-f", "-e", "trace=connect")
+    with loopback_only():
+        said = run(*trace, sys.executable, "-c", script, env={"HOME": str(tmp_path)})
+    assert "AF_INET" not in said
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_onnx_runtime_does_not_slip_back_to_the_cpu(bundle):

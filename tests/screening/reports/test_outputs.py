@@ -124,6 +124,12 @@ def test_odd_demographics_never_cost_a_report(report, tmp_path, attributes):
     assert_valid(written(tmp_path, made))
 
 
+def test_an_id_in_the_wrong_representation_still_reaches_the_report(report):
+    source = photograph("healthy", "L")
+    source["PatientID"].VR = "SH"
+    assert {(output.PatientID, output["PatientID"].VR) for output in outputs(report(source))} == {("P1", "LO")}
+
+
 @pytest.mark.parametrize("name", ["Arab", "Fren", "Greek", "H31", "H32", "Hbrw", "I2", "Russ", "X1", "X2"])
 def test_a_name_in_any_script_survives(report, name):
     donor = dcmread(needs.data(f"dicom-files/charset/chr{name}.dcm"))

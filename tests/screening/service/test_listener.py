@@ -15,6 +15,7 @@ from screening.config import Peer, Sender
 from screening.dicom import transfer
 from screening.dicom.scope import PHOTOGRAPH_CLASSES, WIDE_FIELD_CLASSES
 from screening.dicom.sender import OutageError, RefusedError, connect
+from screening.service import listener
 from screening.service.listener import Listener
 from screening.store.tables import Instance
 from tests.support import camera, needs
@@ -220,15 +221,20 @@ def test_an_object_in_flight_holds_its_own_study_only(make_service, pacs, tmp_pa
     assert pacs.outcomes() == (after or before)
 
 
-def test_a_transfer_that_breaks_off_keeps_its_study_from_being_cleared(make_service, pacs, tmp_path):
+@pytest.mark.parametrize("fault", ["cut", "silence"])
+def test_a_transfer_that_breaks_off_keeps_its_study_from_being_cleared(
+    make_service, pacs, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setattr(listener, "IDLE_SECONDS", 2)
     service = make_service()
     lost = photograph(camera.pixels("diseased"), "L")
     with listening(service) as port, slow_link(port, after=500_000) as (near_port, stalled, then):
         sender = start_sending(near_port, save(tmp_path / "lost.dcm", lost))
         assert stalled.wait(20)
-        then("cut")
-        assert sender.wait() != 0
-        wait_for(lambda: stored(service))
+        if fault == "cut":
+            then("cut")
+        wait_for(lambda: stored(service), seconds=10)
+    assert sender.wait() != 0
     service.work(photograph("healthy", "L"), photograph("healthy", "R"))
     assert (service.standing().result.outcome, service.standing().state, pacs.stored) == ("inconclusive", "waiting", [])
     service.work(lost)

@@ -1,11 +1,15 @@
 import copy
 import time
+from contextlib import suppress
+from random import Random
 
 import pytest
 from pydicom import uid
 
 from screening.config import Destination
-from screening.service import overview, report
+from screening.errors import UnreadableError
+from screening.reports.outputs import encode
+from screening.service import intake, overview, report
 from screening.service.stage import run_batch
 from screening.store import jobs
 from screening.store.tables import JobKind
@@ -147,6 +151,33 @@ def test_only_the_photograph_that_keeps_killing_workers_is_given_up(service, pac
     service.work()
     assert sizes == [2, 1, 1]
     assert sorted(image.status for image in service.standing().result.images) == ["graded", "unreadable"]
+
+
+def test_a_study_of_wide_field_images_is_delivered_as_not_screened(service, pacs):
+    service.work(photograph("healthy", "L", HorizontalFieldOfView=200))
+    assert pacs.outcomes() == ["inconclusive"]
+    assert "wide-field" in pdf_text(pacs.stored[1])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_damaged_header_is_refused_or_seen_through_and_never_gets_stuck(make_service):
+    service, random = make_service(incomplete_seconds=0), Random(1)
+    small = camera.encode_picture(camera.pixels("healthy")[::3, ::3])
+    accepted = 0
+    for number in range(60):
+        data = bytearray(
+            encode(photograph(small, "L", f"1.{number}", SOPInstanceUID=f"2.{number}", SeriesInstanceUID="3.1"))
+        )
+        for _ in range(random.choice([1, 2, 5])):
+            data[random.randrange(132, data.index(b"\xff\xd8"))] = random.randrange(256)
+        with suppress(UnreadableError):
+            intake.receive(service.site, bytes(data), "CAMERA")
+            accepted += 1
+    service.work()
+    assert accepted > 25
+    standings = list(overview.latest_studies(service.site, accepted))
+    assert [problem for standing in standings for problem in standing.problems] == []
+    assert {standing.state for standing in standings} <= {"delivered", "not_sent", "held"}
 
 
 def test_a_missing_spool_is_waited_out(service, pacs):
