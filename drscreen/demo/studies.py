@@ -34,7 +34,8 @@ class DemoStudy:
 def sample_studies() -> Iterator[DemoStudy]:
     """One real left eye. Every other picture is a copy of it that says how it was altered."""
     left = sample.healthy_left_eye()
-    right = _labelled(left[:, ::-1], "mirrored")
+    # In a corner: on a healthy retina, the letters would be all that the heat map showed.
+    right = _labelled(left[:, ::-1], "mirrored", at=(0.12, 0.98))
     cases = (
         ("healthy", "Healthy (right eye mirrored)", left),
         (
@@ -82,13 +83,10 @@ def _as_dicom(source: Source) -> Dataset:
     return dataset
 
 
-def _labelled(photograph: Pixels, alteration: str) -> Pixels:
-    """Inside the field, as reports blank the margin."""
+def _labelled(photograph: Pixels, alteration: str, at: tuple[float, float] = (0.5, 0.92)) -> Pixels:
+    """By default inside the field, as reports blank the margin."""
     picture = Image.fromarray(photograph)
     side = picture.width
-    font = ImageFont.load_default(side / 26)
-    # Faint, or the network takes the letters for exudates.
-    faint = Image.new("L", picture.size)
-    ImageDraw.Draw(faint).text((side / 2, side * 0.9), f"ALTERED: {alteration}", 60, font, "ms")
-    picture.paste("white", mask=faint)
+    font = ImageFont.load_default(side / 42)
+    ImageDraw.Draw(picture).text((at[0] * side, at[1] * side), f"ALTERED: {alteration}", "white", font, "ms")
     return np.asarray(picture)

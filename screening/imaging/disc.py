@@ -51,7 +51,7 @@ class Field:
         """OpenCV averages 2 x 2 blocks many times faster than it does any other area."""
         rows, columns = (length // 2 for length in self.pixels.shape[:2])
         pixels = cv2.resize(self.pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
-        return Field(cast(Pixels, pixels), None if self.outline is None else self.outline / 2)
+        return Field(cast(Pixels, pixels), None if self.outline is None else self.outline * np.float32(0.5))
 
     def mask(self, side: int) -> NDArray[np.uint8]:
         """255 where `square(side)` shows the field."""

@@ -79,9 +79,10 @@ def _read_labels(table: Path) -> Iterator[Label]:
         if row["eye"].lower() not in _EYE_WORDS:
             raise ConfigError(f"{row.place}: the eye is '{row['eye']}'; write left or right, or leave it empty")
         path = row.file("file")
+        patient, study, date = (" ".join(row[column].split()) for column in ("patient", "study", "date"))
         # An empty ID matches no other picture.
-        visit = f"{table.resolve()} {row['study']} {row['date']}" if row["patient"] else str(path.resolve())
-        yield Label(path, row["patient"], _EYE_WORDS[row["eye"].lower()], visit, row.place)
+        visit = f"{table.resolve()}\n{study}\n{date}" if patient else str(path.resolve())
+        yield Label(path, patient, _EYE_WORDS[row["eye"].lower()], visit, row.place)
 
 
 def _expand(paths: Iterable[Path]) -> Iterator[Path]:

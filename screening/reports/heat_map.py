@@ -51,7 +51,7 @@ def heat_maps(report: Report) -> Iterator[Dataset]:
         if image.eye:
             capture.ImageLaterality = image.eye[0].upper()
         else:
-            capture.Laterality = None
+            capture.Laterality = ""
         capture.BodyPartExamined = "EYE"
         capture.ImageComments = f"{EYES[image.eye]}. {_grade(image)}. Study outcome: {report.verdict.headline}."
         # We draw no identity on the picture, but the camera may have.

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from uuid import uuid4
 
-from sqlalchemy import Select, delete, exists, select, update
+from sqlalchemy import Double, Select, bindparam, delete, exists, select, update
 from sqlalchemy.orm import Session, aliased
 
 from screening.store.database import upsert
@@ -54,7 +55,7 @@ def postpone_report(session: Session, study_uid: str, delay: float) -> None:
 
 
 def has_work(session: Session, kind: JobKind) -> bool:
-    return session.scalar(_claimable(kind).with_only_columns(Job.id).limit(1)) is not None
+    return session.connection().scalar(_any_claimable(kind)) is not None
 
 
 def claim(session: Session, kind: JobKind, limit: int) -> list[Lease]:
@@ -102,11 +103,16 @@ def _release(session: Session, lease: Lease, **values: object) -> None:
     session.execute(update(Job).where(*ours).values(lease=None, leased_until=0, attempts=0, **values))
 
 
-_grading = aliased(Job)
-_STILL_GRADING = exists().where(_grading.study_id == Job.study_id, _grading.kind == JobKind.GRADE)
-
-
+@cache
 def _claimable(kind: JobKind) -> Select[Job]:
-    now = time.time()
+    """Built once, as the dispatcher runs it many times a second. The time is read at each run."""
+    now = bindparam("now", callable_=time.time, type_=Double)
     due = select(Job).where(Job.kind == kind, Job.due_at <= now, Job.leased_until < now, ~Job.parked)
-    return due.where(~_STILL_GRADING) if kind is JobKind.REPORT else due
+    grading = aliased(Job)
+    still_grading = exists().where(grading.study_id == Job.study_id, grading.kind == JobKind.GRADE)
+    return due.where(~still_grading) if kind is JobKind.REPORT else due
+
+
+@cache
+def _any_claimable(kind: JobKind) -> Select[int]:
+    return _claimable(kind).with_only_columns(Job.id).limit(1)
