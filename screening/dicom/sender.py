@@ -51,7 +51,12 @@ def connect(
     where = f"{peer.ae_title} at {peer.host}:{peer.port}"
     try:
         association = entity.associate(
-            peer.host, peer.port, ae_title=peer.ae_title, evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)]
+            peer.host,
+            peer.port,
+            ae_title=peer.ae_title,
+            # Left empty, it is looked up again for every association.
+            bind_address=("::" if ":" in peer.host else "0.0.0.0", 0),
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
         )
     except OSError as error:
         raise OutageError(f"cannot reach {where}: {error}") from error

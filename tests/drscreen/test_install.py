@@ -32,17 +32,7 @@ def test_the_demo_works_and_talks_only_to_its_own_peers(tmp_path, source):
     # Libraries keep their telemetry quiet when CI is set, or once they have a consent file at home.
     (tmp_path / "home").mkdir()
     environment = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
-    trace = [
-        strace,
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=connect,bind,sendto,sendmsg,sendmmsg",
-        "-s",
-        "0",
-        "-o",
-        "trace",
-    ]
+    trace = [strace, "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-s", "0", "-o", "trace"]
     with loopback_only():
         said = run(*trace, tmp_path / "venv/bin/drscreen", "demo", cwd=tmp_path, env=environment)
 

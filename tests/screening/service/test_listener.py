@@ -20,7 +20,7 @@ from screening.service.listener import Listener
 from screening.store.tables import Instance
 from tests.support import camera, needs
 from tests.support.camera import photograph, save
-from tests.support.peers import run, storescu, wait_for
+from tests.support.peers import loopback_only, run, storescu, wait_for
 
 OP = uid.OphthalmicPhotography8BitImageStorage
 
@@ -193,6 +193,15 @@ def test_only_listed_senders_get_in(make_service, ae_title, address):
         with association(port, "PACS") as store:
             store(photograph("healthy", "L"))
     assert len(stored(service)) == 1
+
+
+def test_ipv6_works_in_both_directions(make_service):
+    service = make_service(host="::1")
+    offers = [(OP, uid.JPEGBaseline8Bit)]
+    with loopback_only(), listening(service) as port:
+        with connect(Peer(ae_title="DRSCREEN", host="::1", port=port), "CAMERA", offers) as store:
+            store(photograph("healthy", "L"))
+        assert len(stored(service)) == 1
 
 
 def test_an_idle_association_does_not_hold_its_study(make_service, pacs):
