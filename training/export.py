@@ -1,5 +1,6 @@
 """Make a model bundle from trained weights and validation photographs."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from hashlib import sha256
@@ -12,13 +13,13 @@ from rich.progress import track
 from screening.engines.base import Engine, join
 from screening.engines.openvino_cpu import OpenVinoEngine
 from screening.engines.parity import check_parity
-from screening.errors import UnreadableError
+from screening.errors import ConfigError, UnreadableError
 from screening.findings import Grade
 from screening.imaging import sample
 from screening.imaging.decode import decode_picture
 from screening.imaging.disc import find_field, load_field
 from screening.model.bundle import Bundle, Tensors
-from screening.model.manifest import HEAT, LOGITS, REFERRAL_CUT, Input, Manifest, Member
+from screening.model.manifest import HEAT, LOGITS, NAME_PATTERN, REFERRAL_CUT, Input, Manifest, Member
 from training.calibration import fit_calibration, fit_thresholds
 from training.graph import export_graph
 from training.labelled import Labelled, read_split
@@ -29,6 +30,8 @@ PORT = Input(name="disc_512", preprocessing="disc", side=512)
 
 def make_bundle(name: str, weights: Sequence[Path], labels: Sequence[Path], training_data: Sequence[str]) -> Bundle:
     """Export the weights, then calibrate on the `val` rows of `labels` through the exported graph."""
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ConfigError(f"the name '{name}' must be 1 to 32 letters, digits or . _ + -")
     validation = read_split(labels, "val")
     ensemble = Ensemble([OrdinalMember.from_file(path) for path in weights]).eval()
     graph = export_graph(ensemble, PORT)

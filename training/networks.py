@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import timm
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -43,8 +44,23 @@ class OrdinalMember(nn.Module):
         if not timm.is_model(weights.stem):
             raise BundleError(f"{weights}: name the file after its timm architecture, such as resnet18.safetensors")
         member = cls(weights.stem)
-        member.backbone.network.load_state_dict(load_file(weights))
-        return member.eval()
+        try:
+            member.backbone.network.load_state_dict(load_file(weights))
+        except (RuntimeError, SafetensorError) as error:
+            raise BundleError(f"{weights} does not hold a {weights.stem} with {CUTS} outputs") from error
+        if not member.eval()._head_is_pooled_and_linear():
+            raise BundleError(f"{weights.stem} does not end in average pooling and one linear layer")
+        return member
+
+    @torch.no_grad()
+    def _head_is_pooled_and_linear(self) -> bool:
+        """Whether `forward` gives the network's own logits. With any other head it would be wrong unnoticed."""
+        noise = torch.randint(256, (1, 224, 224, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        own = self.backbone.network.forward_head(self.features(noise))
+        try:
+            return torch.allclose(self(noise)[0], own, rtol=1e-3, atol=1e-3)
+        except RuntimeError:
+            return False
 
     def features(self, photographs: Tensor) -> Tensor:
         """Features (batch, channel, y, x) of uint8 photographs (batch, y, x, RGB)."""

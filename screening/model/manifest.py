@@ -16,6 +16,8 @@ CUTS = 4
 REFERRAL_CUT = 1
 LOGITS = "logits"
 HEAT = "heat"
+# Printed in DICOM objects of any character set, so plain ASCII.
+NAME_PATTERN = r"^[A-Za-z0-9._+-]{1,32}$"
 
 Floats = NDArray[np.float32]
 Probability = Annotated[float, Field(gt=0, lt=1)]
@@ -74,8 +76,7 @@ class Thresholds(_Section):
 
 class Manifest(_Section):
     format_version: int = FORMAT_VERSION
-    # Printed in DICOM objects of any character set, so plain ASCII.
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,31}$")
+    name: str = Field(pattern=NAME_PATTERN)
     # Only a bundle that grades ICDR 0-4 and refers at grade 2 can serve.
     task: Literal["icdr"] = "icdr"
     members: tuple[Member, ...]

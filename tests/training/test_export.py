@@ -4,11 +4,13 @@ from hashlib import sha256
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 
 from screening.engines.choice import EngineChoice, open_engine
 from screening.engines.openvino_cpu import OpenVinoEngine
-from screening.errors import ConfigError
+from screening.errors import BundleError, ConfigError
 from screening.imaging.decode import decode_picture
 from screening.imaging.disc import load_field
 from screening.model.bundle import Bundle
@@ -86,3 +88,18 @@ def test_a_bad_grade_names_its_line(tmp_path):
     (tmp_path / "labels.csv").write_text("file,grade,split\na.jpg,7,val\n")
     with pytest.raises(ConfigError, match="line 2: grade '7'"):
         read_split([tmp_path / "labels.csv"], "val")
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs", "message"),
+    [
+        ("convnext_atto", 4, "average pooling"),
+        ("mobilenetv3_small_050", 4, "average pooling"),
+        ("resnet18", 5, "4 outputs"),
+    ],
+)
+def test_weights_that_would_export_wrongly_are_refused(tmp_path, name, outputs, message):
+    path = tmp_path / f"{name}.safetensors"
+    save_file(timm.create_model(name, num_classes=outputs).state_dict(), path)
+    with pytest.raises(BundleError, match=message):
+        OrdinalMember.from_file(path)
