@@ -10,6 +10,11 @@ from screening.service.stage import Stage, run_batch
 from screening.store.tables import JobKind
 
 IN_PROCESS = "memory://localhost"
+# It polls, by default once a second.
+_IN_PROCESS_OPTIONS = {"polling_interval": 0.02}
+# Acknowledged in the worker and not in Redis. One that Redis misses while it restarts would keep the
+# worker's only prefetch slot, and the worker would live on and take nothing.
+_REDIS_OPTIONS = {"ack_emulation": False, "socket_timeout": 10}
 
 
 def route(kind: JobKind) -> str:
@@ -23,8 +28,7 @@ def make_app(broker_url: str | None) -> Celery:
     app.conf.update(
         broker_read_url=broker_url or IN_PROCESS,
         broker_write_url=broker_url or IN_PROCESS,
-        # The in-process transport polls, by default once a second.
-        broker_transport_options={"socket_timeout": 10} if broker_url else {"polling_interval": 0.02},
+        broker_transport_options=_REDIS_OPTIONS if broker_url else _IN_PROCESS_OPTIONS,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         task_ignore_result=True,
