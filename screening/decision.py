@@ -41,9 +41,8 @@ def decide(study_instance_uid: str, received: Sequence[ImageResult], *, reused_u
 
 def has_one_eye(result: StudyResult) -> bool:
     """Whether the other eye may still be on its way."""
-    photographs = [image for image in result.images if image.status is not Status.SKIPPED]
-    eyes = {image.eye for image in photographs}
-    return len(photographs) == 1 or eyes in ({Eye.LEFT}, {Eye.RIGHT})
+    eyes = {image.eye for image in result.photographs}
+    return len(result.photographs) == 1 or eyes in ({Eye.LEFT}, {Eye.RIGHT})
 
 
 def _split_duplicates(received: Sequence[ImageResult]) -> tuple[list[ImageResult], list[ImageResult]]:

@@ -124,6 +124,11 @@ class StudyResult(Frozen):
         return max(graded, key=lambda image: image.severity, default=None)
 
     @property
+    def photographs(self) -> list[ImageResult]:
+        """Every object that is, or may be, a fundus photograph."""
+        return [image for image in self.images if image.status is not Status.SKIPPED]
+
+    @property
     def reportable(self) -> bool:
         return not self.held and self.outcome is not Outcome.NOT_APPLICABLE
 

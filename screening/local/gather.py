@@ -91,7 +91,8 @@ def _expand(paths: Iterable[Path]) -> Iterator[Path]:
             raise ConfigError(f"there is no file or folder {path}")
         if not path.is_dir():
             yield path
-        for folder, subfolders, names in os.walk(path, onerror=_refuse) if path.is_dir() else ():
+            continue
+        for folder, subfolders, names in os.walk(path, onerror=_refuse):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             for file in (Path(folder, name) for name in sorted(names)):
                 if _may_be_image(file):

@@ -10,7 +10,7 @@ from highdicom.sr import CodedConcept
 from PIL import Image, ImageDraw, ImageFont
 from pydicom import Dataset
 
-from screening.findings import Eye, ImageResult
+from screening.findings import ImageResult
 from screening.imaging import view
 from screening.imaging.decode import Pixels
 from screening.reports import codes
@@ -29,8 +29,8 @@ _GREY, _AMBER = "#C4C9D1", "#FFD166"
 
 def heat_maps(report: Report) -> Iterator[Dataset]:
     series = new_uid()
-    graded = [image for eye in (*Eye, None) for image in report.photographs if image.eye == eye]
-    for number, image in enumerate((i for i in graded if i.source in report.overlays), start=1):
+    graded = [image for eye in report.eyes for image in report.photographs_of(eye) if image.source in report.overlays]
+    for number, image in enumerate(graded, start=1):
         source = report.headers[image.source]
         capture = SCImage(
             pixel_array=_picture(report, image),

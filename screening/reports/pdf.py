@@ -56,7 +56,7 @@ def encapsulated_pdf(report: Report) -> Dataset:
     document.DocumentTitle = f"{TITLE}: {report.verdict.short}"
     document.ConceptNameCodeSequence = [CodedConcept.from_code(codes.DOCUMENT)]
     document.VerificationFlag = "UNVERIFIED"
-    if sources := [report.headers[i.source] for i in report.photographs if i.status is not Status.UNREADABLE]:
+    if sources := report.citable(report.photographs):
         document.SourceInstanceSequence = [reference_to(source) for source in sources]
     document.MIMETypeOfEncapsulatedDocument = "application/pdf"
     document.EncapsulatedDocumentLength = len(content)
@@ -71,9 +71,9 @@ def render_pdf(report: Report) -> bytes:
     canvas.setAuthor(NAME)
     page = Page(canvas, _PAGE_HEIGHT)
     y = _outcome(page, report, _patient(page, report))
-    eyes = [] if report.result.held else [*Eye, *({None} & {image.eye for image in report.photographs})]
-    for eye in eyes:
-        height = min(240, (_FOOTER - y) / (len(eyes) - eyes.index(eye)))
+    eyes = report.eyes
+    for drawn, eye in enumerate(eyes):
+        height = min(240, (_FOOTER - y) / (len(eyes) - drawn))
         _eye(page, report, eye, y, height)
         y += height
     _footer(page, report)
@@ -125,7 +125,7 @@ def _outcome(page: Page, report: Report, y: float) -> float:
 
 def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -> None:
     """The eye's grade, beside the photograph that gave it and that photograph's heat map."""
-    own = [image for image in report.photographs if image.eye == eye]
+    own = report.photographs_of(eye)
     worst = report.result.worst(eye)
     side = min(184, height - 32)
     width = _WIDTH - 2 * side - 22

@@ -1,13 +1,13 @@
 """Everything that one version of a report is made from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
 from pydicom import Dataset
 
-from screening.findings import ImageResult, Outcome, Status, StudyResult
+from screening.findings import Eye, ImageResult, Outcome, Status, StudyResult
 from screening.imaging.decode import Pixels
 from screening.imaging.view import View
 from screening.reports.wording import VERDICTS, WITHDRAWN, Verdict
@@ -47,13 +47,27 @@ class Report:
         """The header whose patient and study the outputs join."""
         if self.result.held and self.replaces:
             return self.replaces.sr
-        intact_first = sorted(self.result.images, key=lambda image: image.status is Status.UNREADABLE)
-        return next(self.headers[image.source] for image in intact_first if image.source in self.headers)
+        first_intact = min(self.result.images, key=lambda image: image.status is Status.UNREADABLE)
+        return self.headers[first_intact.source]
 
     @property
     def photographs(self) -> list[ImageResult]:
         """What the report speaks of. A withdrawal shows nothing, as it may be someone else's."""
-        return [] if self.result.held else [i for i in self.result.images if i.status is not Status.SKIPPED]
+        return [] if self.result.held else self.result.photographs
+
+    @property
+    def eyes(self) -> list[Eye | None]:
+        """Both eyes, photographed or not, then the unstated one if there is any."""
+        if self.result.held:
+            return []
+        return [*Eye, None] if self.photographs_of(None) else [*Eye]
+
+    def photographs_of(self, eye: Eye | None) -> list[ImageResult]:
+        return [image for image in self.photographs if image.eye == eye]
+
+    def citable(self, images: Iterable[ImageResult]) -> list[Dataset]:
+        """The headers of those that an output may refer to."""
+        return [self.headers[image.source] for image in images if image.status is not Status.UNREADABLE]
 
     @cached_property
     def overlays(self) -> dict[str, Pixels]:

@@ -23,19 +23,16 @@ Group = sr.MeasurementsAndQualitativeEvaluations
 
 def structured_report(report: Report) -> Dataset:
     """One group for each eye, one for photographs of no stated eye if there are any, then the outcome."""
-    eyes: list[Eye | None] = [] if report.result.held else [*Eye]
-    if any(image.eye is None for image in report.photographs):
-        eyes.append(None)
     device = sr.DeviceObserverIdentifyingAttributes(uid=generate_uid(entropy_srcs=[NAME]), name=NAME)
     content = sr.MeasurementReport(
         observation_context=sr.ObservationContext(
             observer_device_context=sr.ObserverContext(standard.DCM.Device, device)
         ),
         procedure_reported=codes.IMAGING_PROCEDURE,
-        imaging_measurements=[*(_eye_group(report, eye) for eye in eyes), _outcome_group(report)],
+        imaging_measurements=[*(_eye_group(report, eye) for eye in report.eyes), _outcome_group(report)],
     )
     document = sr.ComprehensiveSR(
-        evidence=[placeholder(report.subject), *_headers(report, report.photographs)],
+        evidence=[placeholder(report.subject), *report.citable(report.photographs)],
         record_evidence=False,
         content=content[0],
         series_instance_uid=new_uid(),
@@ -54,7 +51,7 @@ def structured_report(report: Report) -> Dataset:
 
 
 def _eye_group(report: Report, eye: Eye | None) -> Group:
-    own = [image for image in report.photographs if image.eye == eye]
+    own = report.photographs_of(eye)
     worst = report.result.worst(eye)
     grade, measurements = None, None
     if worst and worst.grade is not None and worst.p_referable is not None:
@@ -97,12 +94,8 @@ def _algorithm(image: ImageResult) -> sr.AlgorithmIdentification:
     return sr.AlgorithmIdentification(NAME, str(image.model), [f"engine {image.engine}", f"software {VERSION}"])
 
 
-def _headers(report: Report, images: Sequence[ImageResult]) -> list[Dataset]:
-    return [report.headers[image.source] for image in images if image.status is not Status.UNREADABLE]
-
-
 def _sources(report: Report, images: Sequence[ImageResult]) -> list[sr.SourceImageForMeasurementGroup] | None:
-    headers = _headers(report, images)
+    headers = report.citable(images)
     return [sr.SourceImageForMeasurementGroup(header.SOPClassUID, header.SOPInstanceUID) for header in headers] or None
 
 

@@ -24,7 +24,7 @@ class Standing:
 
     def summary(self, site: Site) -> dict[str, Any]:
         study = self.study
-        report = study.reports[-1] if study.reports else None
+        report = study.latest_report
         return {
             **(self.result.summary() if self.result else {"study_instance_uid": study.uid, "outcome": None}),
             "patient_id": study.patient_id,
@@ -44,7 +44,7 @@ def latest_studies(site: Site, limit: int) -> Iterator[Standing]:
     with site.database.reading() as session:
         studies = session.scalars(query).all()
     for study in studies:
-        result = StudyResult.model_validate(study.reports[-1].result) if study.reports else None
+        result = StudyResult.model_validate(study.latest_report.result) if study.latest_report else None
         refused = [d for d in _current_deliveries(study) if d.state == DeliveryState.REFUSED]
         problems = [f"{job.kind} {job.subject}".strip() + f": {job.error}" for job in study.jobs if job.error]
         problems += [f"deliver {delivery.destination}: {delivery.detail}" for delivery in refused]
@@ -72,13 +72,13 @@ def resend(site: Site) -> int:
 
 
 def _current_deliveries(study: Study) -> list[Delivery]:
-    released = [report for report in study.reports if report.version][-1:]
-    return [delivery for report in released for output in report.outputs for delivery in output.deliveries]
+    report = study.released_report
+    return [delivery for output in report.outputs for delivery in output.deliveries] if report else []
 
 
 def _state(study: Study, refused: bool) -> str:
     kinds = {job.kind for job in study.jobs}
-    report = study.reports[-1] if study.reports else None
+    report = study.latest_report
     if refused or any(job.parked for job in study.jobs):
         return "stuck"
     if report is None or JobKind.GRADE in kinds:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, aliased, selectinload
 
 from screening.decision import decide, has_one_eye
 from screening.dicom.header import read_dataset
-from screening.findings import ImageResult, Outcome, OutputKind, Patient, Status, StudyResult
+from screening.findings import ImageResult, Outcome, OutputKind, Patient, StudyResult
 from screening.imaging.view import View
 from screening.reports.identity import clean_header
 from screening.reports.outputs import encode, render
@@ -52,7 +52,7 @@ class ReportStage:
 
         result = decide(study.uid, [_image_result(instance) for instance in study.instances], reused_uid=reused_uid)
         stored = _stored_report(study, result)
-        previous = next((report for report in reversed(study.reports) if report.version), None)
+        previous = study.released_report
         # A held study sends nothing, except a notice that withdraws what it has already sent.
         withdraws = result.held and previous is not None and not previous.held
         unsent = stored.version is None and (result.reportable or withdraws)
@@ -72,7 +72,7 @@ class ReportStage:
             log.info("study %r: %s, %s", study.uid, result.outcome, state)
 
     def _release_time(self, study: Study, result: StudyResult, previous: StoredReport | None) -> float:
-        counted = {image.source for image in result.images if image.status is not Status.SKIPPED}
+        counted = {image.source for image in result.photographs}
         instances = [instance for instance in study.instances if instance.file in counted]
         awaits_resend = result.outcome is Outcome.INCONCLUSIVE and any(i.interrupted for i in instances)
         # What the PACS already shows is corrected at once.
@@ -132,10 +132,10 @@ def _image_result(instance: Instance) -> ImageResult:
 
 def _stored_report(study: Study, result: StudyResult) -> StoredReport:
     """The study's latest report if nothing that counts has changed since, or else a new one."""
-    counted = sorted(image.source for image in result.images if image.status is not Status.SKIPPED)
+    counted = sorted(image.source for image in result.photographs)
     fingerprint = sha256(f"{result.outcome} {result.held} {counted}".encode()).hexdigest()
-    if study.reports and study.reports[-1].fingerprint == fingerprint:
-        return study.reports[-1]
+    if (latest := study.latest_report) and latest.fingerprint == fingerprint:
+        return latest
     return StoredReport(
         study_id=study.id,
         fingerprint=fingerprint,

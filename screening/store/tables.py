@@ -57,6 +57,15 @@ class Study(Base):
     reports: Mapped[list["StoredReport"]] = relationship(order_by="StoredReport.id")
     jobs: Mapped[list["Job"]] = relationship(order_by="Job.id")
 
+    @property
+    def latest_report(self) -> "StoredReport | None":
+        return self.reports[-1] if self.reports else None
+
+    @property
+    def released_report(self) -> "StoredReport | None":
+        """The newest that has gone out for delivery."""
+        return next((report for report in reversed(self.reports) if report.version), None)
+
 
 class Instance(Base):
     """One received object. Copies that differ in any byte each get a row; the decision counts one."""
