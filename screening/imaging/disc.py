@@ -1,9 +1,9 @@
 """Find the camera's round field of view, and cut it out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
-from typing import cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -29,7 +29,28 @@ class Field:
     pixels: Pixels
     # Convex outline, as (x, y) in `pixels`; None when the picture has no round field.
     outline: NDArray[np.float32] | None
-    _squares: dict[int, Pixels] = dataclass_field(default_factory=dict, repr=False)
+    # Where `pixels` lie: left, top, width and height, as shares of the whole picture.
+    bounds: tuple[float, float, float, float] = (0, 0, 1, 1)
+    _squares: dict[int, Pixels] = dataclass_field(default_factory=dict, init=False, repr=False)
+
+    def locate(self, x: float, y: float) -> tuple[float, float]:
+        """Where a point of the square lies in the whole picture; both as shares of width and height."""
+        rows, columns = self.pixels.shape[:2]
+        side, (left, top, width, height) = max(rows, columns), self.bounds
+        return left + width * (0.5 + (x - 0.5) * side / columns), top + height * (0.5 + (y - 0.5) * side / rows)
+
+    def cropped(self, left: int, top: int, right: int, bottom: int) -> "Field":
+        pixels = self.pixels[top:bottom, left:right]
+        x, y, width, height = self.bounds
+        across, down = width / self.pixels.shape[1], height / self.pixels.shape[0]
+        return Field(pixels, None, (x + left * across, y + top * down, pixels.shape[1] * across, len(pixels) * down))
+
+    def cut_to(self, contour: NDArray[Any], step: int) -> "Field":
+        """The field within a contour that was found on every `step`th pixel."""
+        x, y, width, height = cv2.boundingRect(contour)
+        outline = (cv2.convexHull(contour).reshape(-1, 2) - (x, y) + 0.5) * step
+        inside = self.cropped(x * step, y * step, (x + width) * step, (y + height) * step)
+        return replace(inside, outline=outline.astype(np.float32))
 
     def square(self, side: int) -> Pixels:
         """The field centred in a black square, by area averaging, with its margin blanked."""
@@ -51,7 +72,8 @@ class Field:
         """OpenCV averages 2 x 2 blocks many times faster than it does any other area."""
         rows, columns = (length // 2 for length in self.pixels.shape[:2])
         pixels = cv2.resize(self.pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
-        return Field(cast(Pixels, pixels), None if self.outline is None else self.outline * np.float32(0.5))
+        outline = None if self.outline is None else self.outline * np.float32(0.5)
+        return Field(cast(Pixels, pixels), outline, self.bounds)
 
     def mask(self, side: int) -> NDArray[np.uint8]:
         """255 where `square(side)` shows the field."""
@@ -81,25 +103,28 @@ def load_field(decode: Callable[[int], Decoded]) -> tuple[Field, str]:
     return field, decoded.decoder
 
 
-def find_field(pixels: Pixels, frames: int = 2) -> Field:
-    """Crop to the largest thing that differs from the corners, looking inside up to `frames` frames."""
-    rows, columns = pixels.shape[:2]
-    step = max(1, max(rows, columns) // _THUMBNAIL)
-    contour = _largest_shape(np.ascontiguousarray(pixels[step // 2 :: step, step // 2 :: step], np.uint8))
+def find_field(pixels: Pixels) -> Field:
+    """Crop to the largest thing that differs from the corners."""
+    return _look(Field(pixels, None), frames=2)
+
+
+def _look(area: Field, frames: int) -> Field:
+    """The field in `area`, inside up to `frames` frames."""
+    step = max(1, max(area.pixels.shape[:2]) // _THUMBNAIL)
+    contour = _largest_shape(np.ascontiguousarray(area.pixels[step // 2 :: step, step // 2 :: step], np.uint8))
     if contour is None:
-        return Field(pixels, None)
+        return area
     x, y, width, height = cv2.boundingRect(contour)
     if frames and step > 1 and max(width, height) < _THUMBNAIL // 2:
         # A small field in wide margins: look again, closer, for an outline as exact as any other.
         top, left = max(0, y - 8) * step, max(0, x - 8) * step
-        return find_field(pixels[top : (y + height + 8) * step, left : (x + width + 8) * step], frames - 1)
-    inside = pixels[y * step : (y + height) * step, x * step : (x + width) * step]
+        return _look(area.cropped(left, top, (x + width + 8) * step, (y + height + 8) * step), frames - 1)
+    inside = area.cut_to(contour, step)
     if cv2.contourArea(contour) > _RECTANGULAR * (width - 1) * (height - 1):
         # A photograph with its own black corners, set in a margin of another shade.
-        framed = find_field(inside, frames - 1) if frames else None
-        return framed if framed and framed.outline is not None else Field(pixels, None)
-    outline = (cv2.convexHull(contour).reshape(-1, 2) - (x, y) + 0.5) * step
-    return Field(inside, outline.astype(np.float32))
+        framed = _look(replace(inside, outline=None), frames - 1) if frames else None
+        return framed if framed and framed.outline is not None else area
+    return inside
 
 
 def _largest_shape(thumbnail: Pixels) -> NDArray[np.int32] | None:

@@ -1,90 +1,132 @@
-"""What a bundle says about itself, and how its logits become grades."""
+"""What a bundle says about itself, and how its logits become classes."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field, model_validator
 
-from screening.findings import Grade
 from screening.imaging.decode import Pixels
 from screening.imaging.disc import Field as FundusField
+from screening.imaging.enhance import enhance, otsu_crop
+from screening.model.gradability import Gradability
+from screening.model.section import Section
+from screening.model.tasks import Task, decisive_cut
 
-FORMAT_VERSION = 1
-# The graph's logits are for grade >= 1, 2, 3 and 4; the second is referral.
-CUTS = 4
-REFERRAL_CUT = 1
+FORMAT_VERSION = 2
+# A serving graph's logits are for grade >= 1, 2, 3 and 4; the second is referral.
+CUTS = len(Task.ICDR.cuts)
+REFERRAL_CUT = Task.ICDR.decisive
+# The graph's outputs: (batch, cut), (batch, y, x), (batch, member, cut) and (batch, flaw).
+# Format 1 has only the first two, and the last needs a quality model.
 LOGITS = "logits"
 HEAT = "heat"
+MEMBER_LOGITS = "member_logits"
+QUALITY = "quality"
 # Printed in DICOM objects of any character set, so plain ASCII.
 NAME_PATTERN = r"^[A-Za-z0-9._+-]{1,32}$"
 
 Floats = NDArray[np.float32]
 Probability = Annotated[float, Field(gt=0, lt=1)]
+Side = Annotated[int, Field(ge=32, le=2048)]
+Preprocessing = Literal["disc", "enhanced"]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Member(_Section):
-    architecture: str
-    weights_sha256: str
-
-
-class Input(_Section):
+class Input(Section):
     """One uint8 input of the graph: (batch, side, side, RGB)."""
 
     name: str
-    preprocessing: Literal["disc"]
-    side: int = Field(ge=32, le=2048)
+    preprocessing: Preprocessing
+    side: Side
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing, side: int) -> Self:
+        return cls(name=f"{preprocessing}_{side}", preprocessing=preprocessing, side=side)
+
+    def crop(self, field: FundusField) -> FundusField:
+        """The part of the photograph that this input shows."""
+        return field if self.preprocessing == "disc" else otsu_crop(field)
 
     def prepare(self, field: FundusField) -> Pixels:
         """The one preprocessing function, for training and serving alike."""
-        return field.square(self.side)
+        return field.square(self.side) if self.preprocessing == "disc" else enhance(self.crop(field), self.side)
 
 
-class Calibration(_Section):
+class Network(Section):
+    """Enough to build a member again."""
+
+    # A timm name, with or without the tag of its pretrained weights.
+    architecture: str
+    method: Literal["whole", "nts", "sampler"] = "whole"
+    head: Literal["ordinal", "softmax", "two-relu"] = "ordinal"
+    preprocessing: Preprocessing = "disc"
+    normalisation: Literal["imagenet", "per-image", "local"] = "imagenet"
+    side: Side = 512
+    # What a fine-grained member's backbone sees of the whole photograph; by default, `side`.
+    backbone_side: Side | None = None
+
+    @property
+    def port(self) -> Input:
+        return Input.of(self.preprocessing, self.side)
+
+
+class Member(Network):
+    name: str | None = None
+    weights_sha256: str
+
+    @property
+    def label(self) -> str:
+        return self.name or self.architecture
+
+
+class Calibration(Section):
     """Platt scaling of each logit."""
 
-    scale: tuple[float, float, float, float]
-    bias: tuple[float, float, float, float]
+    scale: tuple[float, ...]
+    bias: tuple[float, ...]
 
     def probabilities(self, logits: Floats) -> NDArray[np.float64]:
-        """Probabilities of grade >= 1, 2, 3 and 4, along the last axis, never rising."""
+        """Probabilities of reaching each cut, along the last axis, never rising."""
         calibrated: NDArray[np.float64] = 0.5 + 0.5 * np.tanh((logits * np.array(self.scale) + self.bias) / 2)
-        # Referral is left as calibrated; the others give way to it.
-        calibrated[..., 0] = calibrated[..., :2].max(axis=-1)
-        calibrated[..., 1:] = np.minimum.accumulate(calibrated[..., 1:], axis=-1)
+        # The decisive cut is left as calibrated; the others give way to it.
+        decisive = decisive_cut(len(self.scale))
+        calibrated[..., 0] = calibrated[..., : decisive + 1].max(axis=-1)
+        calibrated[..., decisive:] = np.minimum.accumulate(calibrated[..., decisive:], axis=-1)
         return calibrated
 
 
-class Thresholds(_Section):
-    at_least: tuple[Probability, Probability, Probability, Probability]
-    # From this probability of referable disease, even a poor photograph is graded.
+class Thresholds(Section):
+    at_least: tuple[Probability, ...]
+    # From this probability at the decisive cut, even a poor photograph is graded.
     confident: Probability
 
-    def grade(self, probabilities: NDArray[np.float64]) -> Grade:
-        """The referral threshold alone decides which side of grade 2 the grade lies on."""
-        mild, referable, severe, proliferative = probabilities >= self.at_least
-        if not referable:
-            return Grade.MILD if mild else Grade.NONE
-        if not severe:
-            return Grade.MODERATE
-        return Grade.PROLIFERATIVE if proliferative else Grade.SEVERE
+    def classify(self, probabilities: NDArray[np.float64]) -> int:
+        """The class, which for ICDR is the grade. The decisive threshold alone says which side of it that lies on."""
+        reached = probabilities >= self.at_least
+        decisive = decisive_cut(len(reached))
+        reached[:decisive] |= reached[decisive]
+        return int(np.logical_and.accumulate(reached).sum())
 
 
-class Manifest(_Section):
+class Manifest(Section):
     format_version: int = FORMAT_VERSION
     name: str = Field(pattern=NAME_PATTERN)
-    # Only a bundle that grades ICDR 0-4 and refers at grade 2 can serve.
-    task: Literal["icdr"] = "icdr"
+    task: Task = Task.ICDR
     members: tuple[Member, ...]
+    quality: Gradability | None = None
+    # The heat map covers the first one's square.
     inputs: tuple[Input, ...] = Field(min_length=1)
     calibration: Calibration
     thresholds: Thresholds
     # The map value that is drawn hottest. It is fixed, so that a healthy eye stays unpainted.
     heat_full_scale: float = Field(gt=0)
     training_data: tuple[str, ...]
-    metrics: dict[str, Any] = {}
-    checksums: dict[str, str] = {}
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    checksums: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _one_value_for_each_cut(self) -> Self:
+        lengths = {len(self.calibration.scale), len(self.calibration.bias), len(self.thresholds.at_least)}
+        if lengths != {len(self.task.cuts)}:
+            raise ValueError(f"the task {self.task} needs {len(self.task.cuts)} scales, biases and thresholds")
+        return self

@@ -23,7 +23,7 @@ def test_a_damaged_graph_is_refused(folder):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "upgrade drscreen"), ({"task": "four-class"}, "task"), ({"thresholds": {}}, "at_least")],
+    [({"format_version": 3}, "upgrade drscreen"), ({"task": "four-class"}, "task"), ({"thresholds": {}}, "at_least")],
 )
 def test_a_manifest_that_cannot_serve_is_refused(folder, change, message):
     manifest = folder / "manifest.json"
@@ -42,4 +42,4 @@ def test_grade_and_referral_never_disagree(bundle, logits):
     manifest = bundle.manifest
     probabilities = manifest.calibration.probabilities(np.array(logits, np.float32))
     assert (np.diff(probabilities) <= 0).all()
-    assert manifest.thresholds.grade(probabilities).referable == (probabilities[1] >= manifest.thresholds.at_least[1])
+    assert (manifest.thresholds.classify(probabilities) >= 2) == (probabilities[1] >= manifest.thresholds.at_least[1])
