@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -100,6 +102,29 @@ def resend(config: Config = None) -> None:
     resend_stuck(config)
 
 
+@contextmanager
+def _train_extra(command: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{command} needs the 'train' extra, and {error.name} is not installed") from error
+
+
+@app.command()
+def train(
+    recipe: Annotated[Path, Argument(help="A TOML recipe, or the name of a built-in one.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to put the run and its bundle.")] = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one of the recipe's values; repeatable.")
+    ] = None,
+) -> None:
+    """Train a model from a recipe, and make a calibrated bundle of it."""
+    with _train_extra("train"):
+        from training.train import train as run_recipe  # type: ignore[import-not-found,import-untyped,unused-ignore]
+
+    run_recipe(recipe, out, overrides or [])
+
+
 @app.command()
 def export(
     weights: Annotated[list[Path], Argument(help="Safetensors files, each named after its timm architecture.")],
@@ -109,10 +134,8 @@ def export(
     trained_on: Annotated[list[str] | None, Option(help="A data set to credit; repeatable.")] = None,
 ) -> None:
     """Make a calibrated model bundle from trained weights."""
-    try:
+    with _train_extra("export"):
         from training.export import make_bundle
-    except ModuleNotFoundError as error:
-        raise ConfigError(f"export needs the 'train' extra, and {error.name} is not installed") from error
 
     bundle = make_bundle(name, weights, labels, trained_on or [])
     bundle.save(out)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from screening.errors import ConfigError
 
+PHOTOGRAPH_COLUMNS = {"file": ("file name", "path", "image", "photograph"), "patient": ("patient id",)}
+
 _SEPARATORS = ",;\t|"
 
 
@@ -42,11 +44,11 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], required: Colle
         content = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from error
-    known = {_plain(heading): column for column, others in columns.items() for heading in (column, *others)}
+    known = {plain(heading): column for column, others in columns.items() for heading in (column, *others)}
     try:
         for separator in _SEPARATORS:
             reader = csv.reader(StringIO(content), delimiter=separator, skipinitialspace=True)
-            headings = ([known.get(_plain(cell)) for cell in cells] for cells in reader)
+            headings = ([known.get(plain(cell)) for cell in cells] for cells in reader)
             if header := next((found for found in headings if set(required) <= set(found)), None):
                 break
         else:
@@ -54,12 +56,13 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], required: Colle
         if twice := [column for column in columns if header.count(column) > 1]:
             raise ConfigError(f"{path}, line {reader.line_num}: two columns both give the {twice[0]}")
         for cells in reader:
-            if any(cell.strip() for cell in cells) and [known.get(_plain(cell)) for cell in cells] != header:
+            if any(cell.strip() for cell in cells) and [known.get(plain(cell)) for cell in cells] != header:
                 named = {column: cell.strip() for column, cell in zip(header, cells, strict=False) if column}
                 yield Row(path, reader.line_num, named)
     except csv.Error as error:
         raise ConfigError(f"{path} is not a CSV file: {error}") from error
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
+def plain(words: str) -> str:
+    """Without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", words.lower())

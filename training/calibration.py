@@ -1,67 +1,159 @@
-"""Fit calibration and thresholds to validation scores. Needs no torch."""
+"""Fit a bundle's calibration and thresholds to graded photographs. Needs no torch."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from screening.engines.base import Engine
 from screening.errors import ConfigError
-from screening.findings import Grade
-from screening.model.manifest import CUTS, REFERRAL_CUT, Calibration, Floats, Thresholds
+from screening.findings import Finding, Grade
+from screening.model.bundle import Bundle
+from screening.model.manifest import HEAT, LOGITS, Calibration, Floats, Thresholds
+from screening.model.tasks import Task
+from training.data.labelled import Labelled
+from training.scores import score_rows
 
-Grades = NDArray[np.int64]
+log = logging.getLogger(__name__)
+
+Labels = NDArray[np.int64]
 Scores = NDArray[np.float64]
 
 SENSITIVITY = 0.90
-# The share of healthy and mild eyes that may pass as a confident positive.
+# The share of negative eyes that may pass as a confident positive.
 CONFIDENT_FALSE_POSITIVES = 0.01
-_MIN_CASES = 10
+# On each side of a cut.
+MIN_CASES = 10
+# A network that ranks eyes backwards is not to be rescued by turning its scores round.
+_MIN_SCALE = 0.01
 
 
-def fit_calibration(logits: Floats, grades: Grades) -> Calibration:
-    counts = np.bincount(grades, minlength=len(Grade))
-    if counts.min() < _MIN_CASES:
-        raise ConfigError(f"calibration needs {_MIN_CASES} photographs of each grade, and has {counts.tolist()}")
-    scale, bias = zip(*(_platt(logits[:, cut], grades > cut) for cut in range(CUTS)), strict=True)
-    return Calibration(scale=scale, bias=bias)
+def require_enough(photographs: Sequence[Labelled], task: Task) -> None:
+    """Refuse photographs that are too few to fit even the decisive cut."""
+    _require_enough([label for row in photographs if (label := row.label(task)) is not None], task)
 
 
-def fit_thresholds(probabilities: Scores, grades: Grades) -> Thresholds:
-    """Referral and urgency for sensitivity first; the two cuts that change no outcome for agreement."""
-    mild, referable, severe, proliferative = probabilities.T
-    cases = referable[grades >= Grade.MODERATE]
+def calibrated(bundle: Bundle, engine: Engine, photographs: Sequence[Labelled]) -> Bundle:
+    """The bundle, fitted to these photographs as the service scores them. A cut with too few keeps its values."""
+    manifest, task = bundle.manifest, bundle.manifest.task
+    require_enough(photographs, task)
+    rows = [row for row in photographs if row.label(task) is not None]
+    logits, peaks, classes = [], [], []
+    for row, scored in score_rows(rows, bundle, engine):
+        if isinstance(scored, Finding):
+            log.warning("%s: left out of calibration as %s: %s", row.place, scored.status, scored.reason)
+        else:
+            logits.append(scored.outputs[LOGITS].copy())
+            peaks.append(scored.outputs[HEAT].max())
+            classes.append(row.label(task))
+    labels = np.array(classes, np.int64)
+    calibration = fit_calibration(np.array(logits), labels, task, manifest.calibration)
+    probabilities = calibration.probabilities(np.array(logits)).round(4)
+    thresholds = fit_thresholds(probabilities, labels, task, manifest.thresholds)
+    positive, flagged = labels > task.decisive, probabilities[:, task.decisive] >= thresholds.at_least[task.decisive]
+    validation = {
+        "sets": sorted({row.collection for row in rows}),
+        "photographs": len(labels),
+        "not_scored": len(rows) - len(labels),
+        "positive": int(positive.sum()),
+        "sensitivity": round(float(flagged[positive].mean()), 4),
+        "specificity": round(float((~flagged[~positive]).mean()), 4),
+        "cuts_not_fitted": [grade for cut, grade in enumerate(task.cuts) if not _supported(labels > cut)],
+    }
+    # Three diseased eyes in four reach the hottest colour.
+    full_scale = float(f"{np.quantile(np.array(peaks)[positive], 0.25):.5g}")
+    update = {
+        "calibration": calibration,
+        "thresholds": thresholds,
+        "heat_full_scale": full_scale if full_scale > 0 else manifest.heat_full_scale,
+        "metrics": {**manifest.metrics, "validation": validation},
+    }
+    return replace(bundle, manifest=manifest.model_copy(update=update))
+
+
+def fit_calibration(
+    logits: Floats, labels: Labels, task: Task = Task.ICDR, old: Calibration | None = None
+) -> Calibration:
+    """Platt scaling of each cut that has enough photographs on both sides. The rest stay as in `old`."""
+    _require_enough(labels.tolist(), task)
+    scale, bias = (list(old.scale), list(old.bias)) if old else ([1.0] * len(task.cuts), [0.0] * len(task.cuts))
+    for cut, grade in enumerate(task.cuts):
+        if _supported(reached := labels > cut):
+            scale[cut], bias[cut] = _platt(logits[:, cut], reached)
+            if scale[cut] <= _MIN_SCALE:
+                log.warning("the model's scores hardly tell grade %d or worse from the rest", grade)
+        else:
+            log.warning(
+                "grade %d or worse keeps its calibration and threshold: it needs %d photographs on each side, "
+                "and has %d below and %d at or above",
+                *(grade, MIN_CASES, (~reached).sum(), reached.sum()),
+            )
+    return Calibration(scale=tuple(scale), bias=tuple(bias))
+
+
+def _require_enough(labels: Sequence[int], task: Task) -> None:
+    positive = np.array(labels) > task.decisive
+    if not _supported(positive):
+        grade = task.cuts[task.decisive]
+        raise ConfigError(
+            f"too few photographs to calibrate on: it takes {MIN_CASES} below grade {grade} and {MIN_CASES} of grade "
+            f"{grade} or worse, and there are {(~positive).sum()} and {positive.sum()}"
+        )
+
+
+def _supported(reached: NDArray[np.bool_]) -> bool:
+    return bool(min(reached.sum(), (~reached).sum()) >= MIN_CASES)
+
+
+def fit_thresholds(
+    probabilities: Scores, labels: Labels, task: Task = Task.ICDR, old: Thresholds | None = None
+) -> Thresholds:
+    """Referral and urgency for sensitivity first; the cuts that change no outcome for agreement."""
+    at_least = list(old.at_least) if old else [0.5] * len(task.cuts)
+    decisive, scores = task.decisive, probabilities[:, task.decisive]
+    cases = scores[labels > decisive]
     # With this margin, the lower end of sensitivity's 95% Wilson interval still reaches the target.
-    referral = _sensitive(cases, SENSITIVITY + 1.96 * np.sqrt(SENSITIVITY * (1 - SENSITIVITY) / len(cases)))
-    confident = float(np.quantile(probabilities[grades < Grade.MODERATE, REFERRAL_CUT], 1 - CONFIDENT_FALSE_POSITIVES))
-    urgency = _sensitive(severe[grades >= Grade.SEVERE], SENSITIVITY)
-    cleared, urgent = referable < referral, severe >= urgency
-    return Thresholds(
-        at_least=(
-            _most_accurate(mild[cleared], grades[cleared] >= Grade.MILD),
-            referral,
-            urgency,
-            _most_accurate(proliferative[urgent], grades[urgent] == Grade.PROLIFERATIVE),
-        ),
-        confident=round(min(max(confident, referral), 0.99), 4),
-    )
+    at_least[decisive] = _sensitive(cases, SENSITIVITY + 1.96 * np.sqrt(SENSITIVITY * (1 - SENSITIVITY) / len(cases)))
+    for cut, grade in enumerate(task.cuts):
+        if cut == decisive or not _supported(reached := labels > cut):
+            continue
+        if task is Task.ICDR and grade == Grade.SEVERE:
+            at_least[cut] = _sensitive(probabilities[reached, cut], SENSITIVITY)
+        else:
+            # Only the photographs whose class this threshold decides.
+            open_ = scores < at_least[decisive] if cut < decisive else probabilities[:, cut - 1] >= at_least[cut - 1]
+            at_least[cut] = _most_accurate(probabilities[open_, cut], reached[open_])
+    confident = float(np.quantile(scores[labels <= decisive], 1 - CONFIDENT_FALSE_POSITIVES))
+    return Thresholds(at_least=tuple(at_least), confident=round(min(max(confident, at_least[decisive]), 0.99), 4))
 
 
 def _platt(logits: Floats, positive: NDArray[np.bool_]) -> tuple[float, float]:
     """Logistic regression by Newton's method, with Platt's softened targets so that it converges."""
     cases, controls = positive.sum(), (~positive).sum()
     targets = np.where(positive, (cases + 1) / (cases + 2), 1 / (controls + 2))
-    design = np.stack([logits, np.ones_like(logits)], axis=1).astype(np.float64)
+    centre = float(logits.mean())
+    design = np.stack([logits - centre, np.ones_like(logits)], axis=1).astype(np.float64)
     weights = np.zeros(2)
     for _ in range(50):
         fitted = 0.5 + 0.5 * np.tanh(design @ weights / 2)
-        weights += np.linalg.solve(design.T * (fitted * (1 - fitted)) @ design, design.T @ (targets - fitted))
-    return round(float(weights[0]), 4), round(float(weights[1]), 4)
+        # The ridge keeps the step finite when all the logits are alike.
+        curvature = design.T * (fitted * (1 - fitted)) @ design + 1e-4 * np.eye(2)
+        weights += np.linalg.solve(curvature, design.T @ (targets - fitted) - 1e-4 * weights)
+    scale, offset = (
+        (round(weights[0], 4), weights[1]) if weights[0] > _MIN_SCALE else (_MIN_SCALE, np.log(cases / controls))
+    )
+    return float(scale), round(float(offset - scale * centre), 4)
 
 
 def _sensitive(cases: Scores, sensitivity: float) -> float:
     """The highest threshold that catches this share of the cases."""
     missed = max(0, int(len(cases) * (1 - sensitivity)))
-    return max(1e-4, float(np.floor(np.sort(cases)[missed] * 1e4) / 1e4))
+    return float(np.clip(np.sort(cases)[missed], 1e-4, 0.9999))
 
 
 def _most_accurate(scores: Scores, positive: NDArray[np.bool_]) -> float:
-    candidates = np.arange(1, 100) / 100
+    """Of equally good thresholds, the nearest to one half."""
+    candidates = np.array(sorted(range(1, 100), key=lambda percent: abs(percent - 50))) / 100
     return float(candidates[((scores >= candidates[:, None]) == positive).sum(axis=1).argmax()])

@@ -28,5 +28,5 @@ def test_the_referral_threshold_holds_its_sensitivity_on_new_cases():
 
 
 def test_too_few_photographs_are_refused():
-    with pytest.raises(ConfigError, match="10 photographs of each grade"):
-        fit_calibration(*overconfident(0, count=30))
+    with pytest.raises(ConfigError, match="it takes 10 below grade 2 and 10 of grade 2 or worse"):
+        fit_calibration(*overconfident(0, count=15))

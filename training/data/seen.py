@@ -1,0 +1,57 @@
+"""A bundle's record of what it was trained and calibrated on.
+
+Patient IDs are few enough to try them all, so a whole digest would give them away. Each is cut so short
+that at least one ID in 512 matches by chance: the real ones are lost among those, and none is ever missed.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+import numpy as np
+
+from screening.lookahead import map_ahead
+from screening.model.bundle import Tensors
+from training.data.labelled import Labelled
+
+_PHOTOGRAPHS = "photographs"
+# Followed by the number of bits kept.
+_PATIENTS = "patients_"
+_SPARE_BITS = 8
+
+
+def record(photographs: Sequence[Labelled], inherited: Sequence[Tensors] = ()) -> Tensors:
+    """For `Bundle.seen`: these photographs and their patients, with the records of earlier bundles."""
+    own = {_PHOTOGRAPHS: np.array(_contents(photographs), np.uint64)}
+    if patients := {row.patient if row.numbered else row.patient_id for row in photographs if row.patient_id}:
+        bits = len(patients).bit_length() + _SPARE_BITS
+        own[f"{_PATIENTS}{bits}"] = np.array([_shortened(patient, bits) for patient in patients], np.uint64)
+    records = [own, *inherited]
+    names = sorted({name for each in records for name in each})
+    return {name: np.unique(np.concatenate([each[name] for each in records if name in each])) for name in names}
+
+
+def patients_by_photograph(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
+    """The patients of whom the record holds one of these very files."""
+    if _PHOTOGRAPHS not in seen:
+        return set()
+    known = set(seen[_PHOTOGRAPHS].tolist())
+    return {row.patient for row, content in zip(photographs, _contents(photographs), strict=True) if content in known}
+
+
+def patients_by_id(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
+    """The patients whose ID the record holds, and a few more by chance."""
+    known = {int(name.removeprefix(_PATIENTS)): set(seen[name].tolist()) for name in seen if name != _PHOTOGRAPHS}
+    return {
+        row.patient
+        for row in photographs
+        for bits, digests in known.items()
+        if row.patient_id and {_shortened(row.patient, bits), _shortened(row.patient_id, bits)} & digests
+    }
+
+
+def _contents(photographs: Sequence[Labelled]) -> list[int]:
+    return [int.from_bytes(digest[:6]) for digest in map_ahead(Labelled.digest, photographs, threads=4, ahead=16)]
+
+
+def _shortened(patient: str, bits: int) -> int:
+    return int.from_bytes(sha256(ascii(patient).encode()).digest()) >> (256 - bits)

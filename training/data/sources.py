@@ -1,0 +1,92 @@
+"""Read graded photographs from a list."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from screening.dicom.header import Header, read_dataset
+from screening.errors import ConfigError
+from screening.imaging.decode import signature
+from screening.table import PHOTOGRAPH_COLUMNS, plain, read_table
+from training.data.grades import parse_grade
+from training.data.labelled import Labelled, Split
+
+_NOTES = ("good_quality", "clarity", "field_definition", "artifact", "keywords")
+_COLUMNS = {
+    **PHOTOGRAPH_COLUMNS,
+    "grade": ("dr grade", "icdr", "icdr grade", "retinopathy grade", "level", "dr level"),
+    "split": (),
+    **dict.fromkeys(_NOTES, ()),
+}
+_SPLITS: dict[str, Split | None] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    "": None,
+}
+# Every set has a patient 1. A hospital's own IDs are longer, or have letters.
+_SERIAL_NUMBER = re.compile(r"\d{1,5}")
+
+
+class Source(BaseModel):
+    """A list of graded photographs, or the folder of a published set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    path: Path
+    layout: str | None = None
+    # By default the layout's name, or that of the list's folder.
+    name: str | None = None
+    credit: str | None = None
+    # Puts every row in this split.
+    split: Split | None = None
+
+
+def read_source(source: Source) -> list[Labelled]:
+    """Every row, graded or not."""
+    photographs = [_identified(photograph, source) for photograph in _read_list(source)]
+    if not photographs:
+        raise ConfigError(f"{source.path} lists no photograph")
+    return photographs
+
+
+def _read_list(source: Source) -> Iterator[Labelled]:
+    collection = source.name or source.path.resolve().parent.name
+    for row in read_table(source.path, _COLUMNS, required=("file", "grade")):
+        if plain(row["split"]) not in _SPLITS:
+            raise ConfigError(f"{row.place}: split '{row['split']}' is not one of train, val, test")
+        yield Labelled(
+            row.file("file"),
+            collection,
+            patient=row["patient"],
+            split=_SPLITS[plain(row["split"])],
+            place=row.place,
+            notes={note: row[note] for note in _NOTES if row[note]},
+            truth=parse_grade(row["grade"], row.place),
+        )
+
+
+def _identified(photograph: Labelled, source: Source) -> Labelled:
+    """With its patient, as the source gave it, made into a key that holds across sources."""
+    photograph = replace(photograph, split=source.split or photograph.split)
+    if given := _tidy(photograph.patient):
+        serial, published = bool(_SERIAL_NUMBER.fullmatch(given)), bool(source.layout or source.credit)
+        scope = photograph.collection if serial or source.layout else ""
+        return replace(photograph, patient=f"{given}\n\n{scope}", patient_id=given, numbered=serial and published)
+    # A broken file is reported when it is decoded.
+    with suppress(Exception):
+        if signature(photograph.path) != "picture":
+            patient = Header.of(read_dataset(photograph.path)).patient
+            if given := _tidy(patient.id):
+                return replace(photograph, patient=f"{given}\n{patient.issuer}\n", patient_id=given)
+    return replace(photograph, patient=str(photograph.path.resolve()))
+
+
+def _tidy(patient_id: str) -> str:
+    """Spreadsheets drop an ID's leading zeros and give it a decimal point; typists vary its case."""
+    number = re.fullmatch(r"0*(\d+)(?:\.0)?", patient_id)
+    return number[1] if number else " ".join(patient_id.upper().split())
