@@ -31,6 +31,15 @@ def _check_ae_title(title: str) -> str:
     return title
 
 
+def _check_character_set(terms: str) -> str:
+    # Slow to import, and few sites set this.
+    from pydicom.charset import python_encoding
+
+    if not terms or not set(terms.split("\\")) <= set(python_encoding):
+        raise ValueError("must be a DICOM character set, such as ISO_IR 144 or ISO_IR 192")
+    return terms
+
+
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_check_ae_title)]
 Host = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -46,6 +55,8 @@ class Sender(_Section):
 
     ae_title: AeTitle
     address: IPvAnyNetwork
+    # For its objects that declare none.
+    character_set: Annotated[str, AfterValidator(_check_character_set)] | None = None
 
 
 class ListenerSettings(_Section):
@@ -55,6 +66,9 @@ class ListenerSettings(_Section):
     quiet_seconds: Seconds = 5
     incomplete_seconds: Seconds = 600
     allowed_senders: tuple[Sender, ...] = ()
+
+    def character_set_of(self, ae_title: str) -> str | None:
+        return next((s.character_set for s in self.allowed_senders if s.ae_title == ae_title and s.character_set), None)
 
     @model_validator(mode="after")
     def _guard_the_network(self) -> Self:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import Dataset, dcmread
+from pydicom.charset import convert_encodings
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
@@ -38,9 +39,14 @@ class Header:
         )
 
 
-def read_dataset(source: Path | BinaryIO, *, pixels: bool = False) -> Dataset:
-    """Read a DICOM file, with or without a preamble."""
-    return dcmread(source, force=True, stop_before_pixels=not pixels)
+def read_dataset(source: Path | BinaryIO, *, pixels: bool = False, character_set: str | None = None) -> Dataset:
+    """Read a DICOM file, with or without a preamble. `character_set` applies if it declares none."""
+    dataset = dcmread(source, force=True, stop_before_pixels=not pixels)
+    if character_set and not dataset.get("SpecificCharacterSet"):
+        dataset.SpecificCharacterSet = character_set
+        implicit, little_endian = dataset.original_encoding
+        dataset.set_original_encoding(implicit, little_endian, convert_encodings(dataset.SpecificCharacterSet))
+    return dataset
 
 
 def text(dataset: Dataset, keyword: str) -> str:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def receive(site: Site, data: bytes, sender: str, *, interrupted: bool = False) -> str:
     """Store a DICOM file and return its study's UID. Once this returns, a power cut loses nothing."""
     try:
-        dataset = read_dataset(BytesIO(data))
+        dataset = read_dataset(BytesIO(data), character_set=site.settings.listener.character_set_of(sender))
         header = Header.of(dataset)
         details = _study_details(dataset, header)
         marked_as_ours = is_own_result(dataset)

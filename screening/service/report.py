@@ -90,11 +90,12 @@ class ReportStage:
             replaces = Predecessor(previous.version, issued, Outcome(previous.outcome), self._header(sr))
         path = self.site.spool.path
         views = {i.file: View.from_bytes(path(i.view_file).read_bytes()) for i in instances if i.view_file}
-        headers = {instance.file: self._header(instance.file) for instance in instances}
+        character_set_of = self.site.settings.listener.character_set_of
+        headers = {i.file: self._header(i.file, character_set_of(i.sender)) for i in instances}
         return Report(result, datetime.now().astimezone(), headers, views, replaces)
 
-    def _header(self, file: str) -> Dataset:
-        return clean_header(read_dataset(self.site.spool.path(file)))
+    def _header(self, file: str, character_set: str | None = None) -> Dataset:
+        return clean_header(read_dataset(self.site.spool.path(file), character_set=character_set))
 
     def _store(self, kind: OutputKind, dataset: Dataset) -> Output:
         names = [to.name for to in self.site.settings.destinations if kind in to.outputs]

@@ -48,6 +48,7 @@ def test_the_example_loads_and_shows_the_defaults():
         ('[listener]\nhost = "0.0.0.0"', "allowed_senders"),
         ('[listener]\nhost = "screening.example"', "allowed_senders"),
         ('[listener]\nae_title = "MUCH_TOO_LONG_A_TITLE"', "1 to 16"),
+        ('[[listener.allowed_senders]]\nae_title = "A"\naddress = "::1"\ncharacter_set = "Greek"', "ISO_IR 144"),
         ("[[destinations]]\n[[destinations]]", "a name of its own"),
         ('[[destinations]]\noutputs = ["fax"]', "destinations.1.outputs.1"),
         ("data_dir = var", "line 1"),

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from pydicom import uid
 
-from screening.config import Destination
+from screening.config import Destination, Sender
 from screening.errors import UnreadableError
 from screening.reports.outputs import encode
 from screening.service import intake, overview, report
@@ -189,3 +189,26 @@ def test_a_missing_spool_is_waited_out(service, pacs):
     service.skip_waits()
     service.work()
     assert pacs.outcomes() == ["not_referable"]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "configured", "declared", "sent_back"),
+    [
+        ("Müller^Jörg", "latin-1", None, None, "ISO_IR 100"),
+        ("Иванова^Ольга", "iso8859-5", "ISO_IR 144", None, "ISO_IR 144"),
+        ("Müller^Jörg", "utf-8", "ISO_IR 144", "ISO_IR 192", "ISO_IR 192"),
+    ],
+)
+def test_undeclared_text_is_read_in_the_senders_character_set(
+    make_service, pacs, name, encoding, configured, declared, sent_back
+):
+    service = make_service(allowed_senders=[Sender(ae_title="CAMERA", address="::1", character_set=configured)])
+    # The other eye spells the name otherwise, which does not make another patient.
+    service.work(
+        photograph("healthy", "L", PatientName=name.encode(encoding), SpecificCharacterSet=declared),
+        photograph("diseased", "R", PatientName="Other^Spelling"),
+    )
+    assert pacs.outcomes() == ["refer"]
+    assert {(str(output.PatientName), output.SpecificCharacterSet) for output in pacs.stored} == {(name, sent_back)}
+    assert name.replace("^", ", ") in pdf_text(pacs.stored[1])
+    assert service.standing().study.patient_name == name
