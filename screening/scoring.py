@@ -18,7 +18,7 @@ from screening.imaging.view import View, preview
 from screening.loading import Photograph, load_photograph, unreadable
 from screening.lookahead import map_ahead
 from screening.model.bundle import Bundle, Tensors
-from screening.model.manifest import HEAT
+from screening.model.manifest import HEAT, QUALITY
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ def _prepare(path: Path, bundle: Bundle, with_views: bool) -> _Prepared | Findin
         return photograph
     ports, field = bundle.manifest.inputs, photograph.field
     try:
-        problem = quality.find_problem(field)
-        if problem and problem.flaw is Flaw.OTHER_KIND:
-            return Finding(status=Status.SKIPPED, reason=problem.reason)
+        problem = quality.find_plain_problem(field) if bundle.manifest.quality else quality.find_problem(field)
+        if skipped := _skipped(problem):
+            return skipped
         frame = ports[0].crop(field)
         inputs = {port.name: port.prepare(field) for port in ports}
         return _Prepared(Scored(photograph, frame, {}, problem), inputs, preview(frame) if with_views else None)
@@ -79,7 +79,16 @@ def _run(engine: Engine, batch: list[Tensors]) -> Iterator[Tensors]:
         yield {name: output[row] for name, output in outputs.items()}
 
 
-def _finish(item: _Prepared, outputs: Tensors, bundle: Bundle) -> Scored:
+def _finish(item: _Prepared, outputs: Tensors, bundle: Bundle) -> Scored | Finding:
+    problem = item.unscored.problem
+    if gradability := bundle.manifest.quality:
+        problem = quality.worst(problem, gradability.problem(outputs[QUALITY]))
     heat = (outputs[HEAT] / bundle.manifest.heat_full_scale).astype(np.float32)
     view = View(item.preview, heat) if item.preview else None
-    return replace(item.unscored, outputs=outputs, view=view)
+    return _skipped(problem) or replace(item.unscored, outputs=outputs, problem=problem, view=view)
+
+
+def _skipped(problem: Problem | None) -> Finding | None:
+    if problem is None or problem.flaw < Flaw.OTHER_KIND:
+        return None
+    return Finding(status=Status.SKIPPED, reason=problem.reason, wide_field=problem.flaw is Flaw.OTHER_VIEW)

@@ -1,7 +1,7 @@
 """Could this photograph hide disease? Fixed measurements, with limits set on validation photographs."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import cast
 
 import cv2
@@ -14,13 +14,17 @@ from screening.imaging.vessels import SIDE, Vessels, ridges
 _MIN_FIELD_PIXELS = 400
 
 
-class Flaw(Enum):
+class Flaw(IntEnum):
+    """A later one overrules an earlier."""
+
     # A retina, seen badly: it can show disease but cannot rule it out.
     POOR = auto()
     # Nothing that the network's score can be trusted on.
     UNUSABLE = auto()
     # Plainly another kind of image.
     OTHER_KIND = auto()
+    # Plainly a retina, but not one standard field of it: the patient came to be screened.
+    OTHER_VIEW = auto()
 
 
 @dataclass(frozen=True)
@@ -29,52 +33,93 @@ class Problem:
     reason: str
 
 
+NO_DETAIL = Problem(Flaw.UNUSABLE, "no retinal detail visible")
+ODD_COLOURS = Problem(Flaw.UNUSABLE, "colours are not those of a retina")
+NO_RETINA = Problem(Flaw.UNUSABLE, "does not look like a retina")
+PARTIAL = Problem(Flaw.POOR, "part of the field is missing")
+UNDEREXPOSED = Problem(Flaw.POOR, "underexposed")
+GLARE = Problem(Flaw.POOR, "glare covers part of the field")
+MOVED = Problem(Flaw.POOR, "blurred by movement")
+OUT_OF_FOCUS = Problem(Flaw.POOR, "out of focus")
+HAZY = Problem(Flaw.POOR, "too hazy to see the vessels")
 _NO_FIELD = Problem(Flaw.UNUSABLE, "no round fundus field found")
+_TOO_SMALL = Problem(Flaw.UNUSABLE, f"the field is under {_MIN_FIELD_PIXELS} pixels wide")
+
+
+def worst(*problems: Problem | None) -> Problem | None:
+    """Of equally bad problems, the first."""
+    return max(filter(None, problems), key=lambda problem: problem.flaw, default=None)
 
 
 def find_problem(field: Field) -> Problem | None:
-    """The worst thing wrong with a photograph."""
-    if field.outline is None:
+    """The worst thing wrong with a photograph, for a bundle with no quality model."""
+    look = _Look(field)
+    if not look.round:
         return _NO_FIELD
-    rows, columns = field.pixels.shape[:2]
-    width = max(rows, columns)
-    (x, y), radius = cv2.minEnclosingCircle(field.outline)
-    # The rim is left out, or its edge would count as detail.
-    inner = cv2.erode(field.mask(SIDE), np.ones((13, 13), np.uint8), borderValue=(0,)) > 0
-    if 2 * radius > 1.3 * width or inner.mean() < 0.2:
-        return _NO_FIELD
-
-    square = field.square(2 * SIDE)
-    small = cast(Pixels, cv2.resize(square, (SIDE, SIDE), interpolation=cv2.INTER_AREA))
-    reds, greens, blues = (channel[inner] for channel in cv2.split(small))
+    reds, greens, blues = look.channels()
     brightest = np.maximum(np.maximum(reds, greens), blues)
     dimmest = np.minimum(np.minimum(reds, greens), blues)
     red, green, blue = reds.mean(), greens.mean(), blues.mean()
     dark, glare = (brightest < 25).mean(), ((dimmest > 200) | (greens > 235)).mean()
-    vessels = Vessels.measure(small[..., 1], square[..., 1], inner)
+    vessels = Vessels.measure(look.small[..., 1], field.square(2 * SIDE)[..., 1], look.inner)
     retinal_colour = 0.1 * red < green < 1.1 * red and blue < red and blue < 1.4 * green
-    # In red light a retina is almost smooth; tissue sections and everyday scenes are not.
-    red_texture = np.quantile(np.abs(ridges(small[..., 0])[inner]), 0.9)
-    off_centre = np.hypot(x - columns / 2, y - rows / 2) / width
-    fill = cv2.contourArea(field.outline) / (rows * columns)
-    partial = min(rows, columns) < 0.62 * width or fill < 0.72 or off_centre > 0.1
 
     # Darkness and lack of detail come first: a vitreous haemorrhage must not pass for another kind of image.
-    checks = (
-        (dark > 0.5, Flaw.UNUSABLE, "too dark"),
-        (glare > 0.5, Flaw.UNUSABLE, "overexposed"),
-        (vessels.cover < 0.2, Flaw.UNUSABLE, "no retinal detail visible"),
-        ((brightest - dimmest).mean() < 1, Flaw.OTHER_KIND, "monochrome image"),
-        (not retinal_colour, Flaw.UNUSABLE, "colours are not those of a retina"),
-        (red_texture > 0.07, Flaw.UNUSABLE, "does not look like a retina"),
-        (width < _MIN_FIELD_PIXELS, Flaw.UNUSABLE, f"the field is under {_MIN_FIELD_PIXELS} pixels wide"),
-        (partial, Flaw.POOR, "part of the field is missing"),
-        (green < 25, Flaw.POOR, "underexposed"),
-        (dark > 0.15, Flaw.POOR, "part of the field is too dark"),
-        (glare > 0.1, Flaw.POOR, "glare covers part of the field"),
-        (vessels.evenness < 0.62, Flaw.POOR, "blurred by movement"),
-        (vessels.sharpness < 0.52, Flaw.POOR, "out of focus"),
-        (vessels.cover < 0.5 or vessels.contrast < 0.016, Flaw.POOR, "too hazy to see the vessels"),
-        (vessels.worst_half_cover < 0.25, Flaw.POOR, "half of the field is obscured"),
+    return _first(
+        (dark > 0.5, Problem(Flaw.UNUSABLE, "too dark")),
+        (glare > 0.5, Problem(Flaw.UNUSABLE, "overexposed")),
+        (vessels.cover < 0.2, NO_DETAIL),
+        (look.monochrome(), Problem(Flaw.OTHER_KIND, "monochrome image")),
+        (not retinal_colour, ODD_COLOURS),
+        (True, look.problem()),
+        (green < 25, UNDEREXPOSED),
+        (dark > 0.15, Problem(Flaw.POOR, "part of the field is too dark")),
+        (glare > 0.1, GLARE),
+        (vessels.evenness < 0.62, MOVED),
+        (vessels.sharpness < 0.52, OUT_OF_FOCUS),
+        (vessels.cover < 0.5 or vessels.contrast < 0.016, HAZY),
+        (vessels.worst_half_cover < 0.25, Problem(Flaw.POOR, "half of the field is obscured")),
     )
-    return next((Problem(flaw, reason) for failed, flaw, reason in checks if failed), None)
+
+
+def find_plain_problem(field: Field) -> Problem | None:
+    """What is measured even beside a quality model: things that it cannot see, or has met only in imitations."""
+    look = _Look(field)
+    if not look.round:
+        return _NO_FIELD
+    return find_problem(field) if look.monochrome() else look.problem()
+
+
+def _first(*checks: tuple[object, Problem | None]) -> Problem | None:
+    return next((problem for failed, problem in checks if failed and problem), None)
+
+
+class _Look:
+    """A field's shape, and its picture at SIDE pixels."""
+
+    def __init__(self, field: Field) -> None:
+        rows, columns = field.pixels.shape[:2]
+        self.width = max(rows, columns)
+        self.small = cast(Pixels, cv2.resize(field.square(2 * SIDE), (SIDE, SIDE), interpolation=cv2.INTER_AREA))
+        # The rim is left out, or its edge would count as detail.
+        self.inner = cv2.erode(field.mask(SIDE), np.ones((13, 13), np.uint8), borderValue=(0,)) > 0
+        self.round = self.partial = False
+        if field.outline is not None:
+            (x, y), radius = cv2.minEnclosingCircle(field.outline)
+            off_centre = np.hypot(x - columns / 2, y - rows / 2) / self.width
+            fill = cv2.contourArea(field.outline) / (rows * columns)
+            self.round = 2 * radius <= 1.3 * self.width and bool(self.inner.mean() >= 0.2)
+            self.partial = min(rows, columns) < 0.62 * self.width or fill < 0.72 or off_centre > 0.1
+
+    def channels(self) -> list[Pixels]:
+        return [self.small[..., channel][self.inner] for channel in range(3)]
+
+    def monochrome(self) -> bool:
+        return bool(np.ptp(self.channels(), axis=0).mean() < 1)
+
+    def problem(self) -> Problem | None:
+        # In red light a retina is almost smooth; tissue sections and everyday scenes are not.
+        red_texture = np.quantile(np.abs(ridges(self.small[..., 0])[self.inner]), 0.9)
+        return _first(
+            (red_texture > 0.07, NO_RETINA), (self.width < _MIN_FIELD_PIXELS, _TOO_SMALL), (self.partial, PARTIAL)
+        )
