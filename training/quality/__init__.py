@@ -1,0 +1,1 @@
+"""The quality model: its network, its synthetic samples and its limits."""

@@ -1,0 +1,63 @@
+"""How poor each real photograph is, from its set's labels and the fixed measurements."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from screening.errors import ConfigError, UnreadableError
+from screening.findings import Finding
+from screening.imaging import quality
+from screening.imaging.disc import Field
+from screening.loading import load_photograph
+from training.data.labelled import Labelled
+
+# DeepDRiD's overall label fails half of the set, so only the worse of its scores count here.
+_CLARITY = {"1": 1.0, "4": 0.6, "6": 0.15}
+_ARTIFACT = {"10": 0.5, "8": 0.3, "6": 0.1}
+_CLOUDY = ("cataract", "opacity", "low image quality")
+
+
+@dataclass(frozen=True)
+class Condition:
+    path: Path
+    collection: str
+    # The chance that it hides disease; None when the evidence does not say.
+    poor: float | None
+
+    @property
+    def clean(self) -> bool:
+        return self.poor is not None and self.poor <= 0.05
+
+    def field(self) -> Field:
+        photograph = load_photograph(self.path)
+        if isinstance(photograph, Finding):
+            raise UnreadableError(f"{self.path}: {photograph.reason}")
+        return photograph.field
+
+
+def assess(photographs: Sequence[Labelled]) -> list[Condition]:
+    """Of those that can be read and have a round field."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        conditions = [condition for condition in pool.map(_assess, photographs) if condition]
+    if not any(condition.clean for condition in conditions):
+        raise ConfigError(f"the quality model needs clear photographs, and none of these {len(photographs)} is")
+    return conditions
+
+
+def _assess(labelled: Labelled) -> Condition | None:
+    photograph = load_photograph(labelled.path)
+    if isinstance(photograph, Finding) or photograph.field.outline is None:
+        return None
+    return Condition(labelled.path, labelled.collection, _poor(labelled, quality.find_problem(photograph.field)))
+
+
+def _poor(labelled: Labelled, measured: quality.Problem | None) -> float | None:
+    notes = labelled.notes
+    if notes.get("clarity"):
+        poor = _CLARITY.get(notes["clarity"], 0) + _ARTIFACT.get(notes.get("artifact", ""), 0) + 0.3 * bool(measured)
+        return min(1.0, poor) * (0.3 if notes.get("good_quality") == "1" else 1)
+    if any(word in notes.get("keywords", "").lower() for word in _CLOUDY):
+        return 1.0 if measured else None
+    return 0.0 if not measured else 1.0 if measured == quality.NO_DETAIL else None

@@ -1,0 +1,45 @@
+"""The quality network."""
+
+from typing import Any, cast
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from screening.model.gradability import Sign
+from training.networks import Backbone
+
+_HIDDEN = 128
+
+
+class QualityNetwork(nn.Module):
+    """From uint8 squares (batch, y, x, RGB) to logits (batch, sign), in the order of `Sign`."""
+
+    mean: Tensor
+    deviation: Tensor
+    importance: Tensor
+
+    def __init__(self, architecture: str, pretrained: bool) -> None:
+        super().__init__()
+        trunk: Any = timm.create_model(architecture, pretrained=pretrained, num_classes=0)
+        # MobileNets keep a wide layer after their pooling, which `forward_features` never runs.
+        trunk.prune_intermediate_layers(prune_head=True)
+        self.backbone = Backbone(trunk)
+        self.local = nn.Sequential(nn.Conv2d(trunk.num_features, _HIDDEN, 1), nn.ReLU())
+        self.head = nn.Sequential(nn.Linear(2 * _HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, len(Sign)))
+        for name, key in (("mean", "mean"), ("deviation", "std")):
+            self.register_buffer(name, 255 * torch.tensor(trunk.pretrained_cfg[key]).view(1, 3, 1, 1))
+        # The first two signs decide; the others only explain.
+        importance = [{Sign.POOR: 4.0, Sign.UNUSABLE: 2.0}.get(sign, 0.5) for sign in Sign]
+        self.register_buffer("importance", torch.tensor(importance), persistent=False)
+
+    def forward(self, photographs: Tensor) -> Tensor:
+        local = self.local(self.backbone((photographs.float().permute(0, 3, 1, 2) - self.mean) / self.deviation))
+        # The mean says how much of the field a fault covers; the maximum, whether a thing is there at all.
+        return cast(Tensor, self.head(torch.cat([local.mean(dim=(2, 3)), local.amax(dim=(2, 3))], dim=1)))
+
+    def loss(self, photographs: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy against probabilities (batch, sign). A negative target is unknown, and left out."""
+        weight = self.importance * (targets >= 0)
+        logits = self(photographs).float()
+        return nn.functional.binary_cross_entropy_with_logits(logits, targets.clamp(min=0), weight)
