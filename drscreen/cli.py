@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -22,6 +22,8 @@ Config = Annotated[Path | None, Option("--config", metavar="FILE", envvar="DRSCR
 Json = Annotated[bool, Option("--json", help="Print one line of JSON for each study.")]
 Model = Annotated[Path | None, Option(metavar="DIR", envvar="DRSCREEN_MODEL", help="A model bundle of your own.")]
 Engine = Annotated[EngineChoice, Option(envvar="DRSCREEN_ENGINE", help="What runs the network.")]
+Layout = Annotated[str | None, Option(metavar="NAME", help="Read each folder as this published set.")]
+_DATA = "Lists of graded photographs (CSV or spreadsheet), or folders with --layout."
 
 
 def _print_version(wanted: bool) -> None:
@@ -140,6 +142,28 @@ def export(
     bundle = make_bundle(name, weights, labels, trained_on or [])
     bundle.save(out)
     print(f"Wrote {out}: {bundle.manifest.metrics}")
+
+
+@app.command()
+def evaluate(
+    data: Annotated[list[Path] | None, Argument(help=_DATA)] = None,
+    model: Model = None,
+    engine: Engine = EngineChoice.AUTO,
+    split: Annotated[
+        Literal["train", "val", "test", "unseen", "all"] | None,
+        Option(help="Which rows. By default test, or all where a list has no splits."),
+    ] = None,
+    layout: Layout = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
+    lesions: Annotated[Path | None, Option(metavar="DIR", help="Score heat maps on its images/ and masks/.")] = None,
+) -> None:
+    """Measure a model on graded photographs, exactly as the service would score them."""
+    from drscreen.evaluate import run_evaluate
+
+    run_evaluate(
+        data or [], layout=layout, split=split, lesions=lesions, model=model, engine=engine, out=out, as_json=as_json
+    )
 
 
 def main() -> None:

@@ -30,23 +30,41 @@ def record(photographs: Sequence[Labelled], inherited: Sequence[Tensors] = ()) -
     return {name: np.unique(np.concatenate([each[name] for each in records if name in each])) for name in names}
 
 
-def patients_by_photograph(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
-    """The patients of whom the record holds one of these very files."""
-    if _PHOTOGRAPHS not in seen:
+def unseen(photographs: Sequence[Labelled], *records: Tensors) -> list[Labelled]:
+    """Without every patient whom a record may hold, by ID or by any one photograph. A few more go by chance."""
+    seen = record([], records)
+    patients = _by_photograph(photographs, seen) | _by_id(photographs, seen)
+    return [row for row in photographs if row.patient not in patients]
+
+
+def surely_seen(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
+    """The patients whom the record holds. IDs count only when far more match than chance explains."""
+    sure = _by_photograph(photographs, seen)
+    others = [row for row in photographs if row.patient_id and row.patient not in sure]
+    matched = _by_id(others, seen)
+    # Each patient is looked up in two ways.
+    chance = 2 * sum(len(digests) / 2**bits for bits, digests in _patient_digests(seen).items())
+    expected = chance * len({row.patient for row in others})
+    return sure | matched if len(matched) > 1 + expected + 4 * expected**0.5 else sure
+
+
+def _by_photograph(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
+    if not (known := set(np.ravel(seen.get(_PHOTOGRAPHS, ())).tolist())):
         return set()
-    known = set(seen[_PHOTOGRAPHS].tolist())
     return {row.patient for row, content in zip(photographs, _contents(photographs), strict=True) if content in known}
 
 
-def patients_by_id(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
-    """The patients whose ID the record holds, and a few more by chance."""
-    known = {int(name.removeprefix(_PATIENTS)): set(seen[name].tolist()) for name in seen if name != _PHOTOGRAPHS}
+def _by_id(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
     return {
         row.patient
+        for bits, digests in _patient_digests(seen).items()
         for row in photographs
-        for bits, digests in known.items()
         if row.patient_id and {_shortened(row.patient, bits), _shortened(row.patient_id, bits)} & digests
     }
+
+
+def _patient_digests(seen: Tensors) -> dict[int, set[int]]:
+    return {int(name.removeprefix(_PATIENTS)): set(seen[name].tolist()) for name in seen if name.startswith(_PATIENTS)}
 
 
 def _contents(photographs: Sequence[Labelled]) -> list[int]:

@@ -1,7 +1,7 @@
 """Read graded photographs from a list."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +51,17 @@ def read_source(source: Source) -> list[Labelled]:
     photographs = [_identified(photograph, source) for photograph in _read_list(source)]
     if not photographs:
         raise ConfigError(f"{source.path} lists no photograph")
-    return photographs
+    return once_each(photographs)
+
+
+def once_each(photographs: Iterable[Labelled]) -> list[Labelled]:
+    """Without repeated rows, which would count twice. Rows that disagree about one file are an error."""
+    firsts: dict[Path, Labelled] = {}
+    for row in photographs:
+        first = firsts.setdefault(row.path.resolve(), row)
+        if (first.truth, first.patient_id, first.split) != (row.truth, row.patient_id, row.split):
+            raise ConfigError(f"{row.place}: the same photograph has another grade, patient or split ({first.place})")
+    return list(firsts.values())
 
 
 def _read_list(source: Source) -> Iterator[Labelled]:

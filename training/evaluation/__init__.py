@@ -1,0 +1,1 @@
+"""Measure a bundle on graded photographs, through the serving path."""

@@ -1,0 +1,72 @@
+"""One bundle's evaluation on some sets."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from screening.engines.base import Engine
+from screening.model.bundle import Bundle
+from training.data.labelled import Labelled
+from training.data.seen import surely_seen
+from training.evaluation.figures import SetFigures, measure
+from training.evaluation.lesions import LesionFigures, score_heat_maps
+from training.evaluation.results import Result, observe
+
+
+@dataclass(frozen=True)
+class Measured:
+    name: str
+    results: list[Result]
+    figures: SetFigures
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    bundle: Bundle
+    engine: Engine
+    sets: list[Measured]
+    # None unless there are several sets.
+    pooled: Measured | None
+    lesions: LesionFigures | None
+    warnings: list[str]
+
+    @property
+    def sections(self) -> list[Measured]:
+        return [*self.sets, *([self.pooled] if self.pooled else [])]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.bundle.manifest.name,
+            "task": self.bundle.manifest.task,
+            "engine": self.engine.name,
+            "warnings": self.warnings,
+            "sets": {measured.name: asdict(measured.figures) for measured in self.sets},
+            "pooled": self.pooled and asdict(self.pooled.figures),
+            "lesions": self.lesions and asdict(self.lesions),
+        }
+
+
+def evaluate(rows: Sequence[Labelled], masks: dict[Path, Path], bundle: Bundle, engine: Engine) -> Evaluation:
+    lesions = score_heat_maps(masks, bundle, engine) if masks else None
+    results = observe(rows, bundle, engine)
+    sets, warnings = [], []
+    for name in dict.fromkeys(row.collection for row in rows):
+        own = [result for result in results if result.row.collection == name]
+        sets.append(Measured(name, own, measure(own, bundle.manifest)))
+        if warning := _overlap([result.row for result in own], bundle):
+            warnings.append(f"{name}: {warning}, so these figures may flatter it.")
+    pooled = Measured("All sets", results, measure(results, bundle.manifest)) if sets[1:] else None
+    return Evaluation(bundle, engine, sets, pooled, lesions, warnings)
+
+
+def _overlap(rows: Sequence[Labelled], bundle: Bundle) -> str | None:
+    if bundle.seen:
+        patients = surely_seen(rows, bundle.seen)
+        count, what = sum(row.patient in patients for row in rows), "are of patients that the model was"
+    else:
+        count, what = (
+            sum(row.split in ("train", "val") for row in rows),
+            "are train or val rows, which it may have been",
+        )
+    return f"{count} of {len(rows)} photographs {what} trained or calibrated on" if count else None

@@ -1,0 +1,142 @@
+"""The figures of one set of photographs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from screening.findings import Grade, Status
+from screening.model.manifest import Manifest
+from screening.model.tasks import Task
+from training.evaluation.bootstrap import Bootstrap, Classes, Estimate, auc, calibration_error, kappa, mean
+from training.evaluation.results import UNKNOWN, Answers, Result, labels
+
+Figures = dict[str, Estimate]
+
+SERVICE_TITLES = {
+    "not_graded": "Not graded",
+    "referable_referred": "Referable, and referred",
+    "referable_cleared": "Referable, and cleared",
+    "severe_cleared": "Grade 3-4, and cleared",
+    "healthy_cleared": "Grade 0-1, and cleared",
+    "severe_urgent": "Grade 3-4, and urgent",
+    "moderate_urgent": "Grade 2, and urgent",
+    "good_not_graded": "Marked good, and not graded",
+    "unlabelled_not_graded": "No grade listed, and not graded",
+    "unlabelled_referred": "No grade listed, and referred",
+}
+TASK_TITLES = {
+    "auc_scored": "AUC, all scored",
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "accuracy": "Accuracy",
+    "kappa": "Kappa",
+    "calibration_error": "Calibration error",
+    "brier": "Brier score",
+}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: Status
+    reason: str | None
+    photographs: int
+
+
+@dataclass(frozen=True)
+class TaskFigures:
+    # How many photographs have a grade that settles the task.
+    photographs: int
+    figures: Figures
+    # True class by class given; the last column holds those not graded.
+    confusion: list[list[int]]
+    members: dict[str, Figures]
+
+
+@dataclass(frozen=True)
+class SetFigures:
+    photographs: int
+    patients: int
+    statuses: dict[Status, int]
+    refusals: list[Refusal]
+    service: Figures
+    tasks: dict[Task, TaskFigures]
+
+
+def measure(results: Sequence[Result], manifest: Manifest) -> SetFigures:
+    patients = [result.row.patient for result in results]
+    bootstrap, answers, members = Bootstrap(patients), Answers.of(results, manifest), member_answers(results, manifest)
+    refusals = Counter((result.status, result.reason) for result in results if result.status is not Status.GRADED)
+    tasks = {}
+    for task in answers.tasks:
+        truth = labels(results, task)
+        if (known := truth != UNKNOWN).any():
+            confusion = np.zeros((len(task.classes), len(task.classes) + 1), int)
+            # UNKNOWN indexes the last column.
+            np.add.at(confusion, (truth[known], answers.classes(task)[known]), 1)
+            figures = _task_figures(truth, answers, task, bootstrap)
+            each = {name: _task_figures(truth, member, task, bootstrap) for name, member in members.items()}
+            tasks[task] = TaskFigures(int(known.sum()), figures, confusion.tolist(), each)
+    return SetFigures(
+        photographs=len(results),
+        patients=len(set(patients)),
+        statuses={status: sum(result.status is status for result in results) for status in Status},
+        refusals=[Refusal(status, reason, count) for (status, reason), count in refusals.most_common()],
+        service=service_figures(results, answers, bootstrap),
+        tasks=tasks,
+    )
+
+
+def member_answers(results: Sequence[Result], manifest: Manifest) -> dict[str, Answers]:
+    """By name; none when the ensemble is its only member, or the graph does not give them."""
+    names = [member.label for member in manifest.members]
+    if len(names) < 2 or all(result.member_logits is None for result in results):
+        return {}
+    return {
+        f"{name} ({index + 1})" if names.count(name) > 1 else name: Answers.of(results, manifest, index)
+        for index, name in enumerate(names)
+    }
+
+
+def service_figures(results: Sequence[Result], answers: Answers, bootstrap: Bootstrap) -> Figures:
+    """What the service would do, out of every photograph: one without a grade is neither referred nor cleared."""
+    truths = [result.row.truth for result in results]
+    listed = np.array([truth is not None for truth in truths])
+    lowest, highest = np.array([(truth.lowest, truth.highest) if truth else (0, max(Grade)) for truth in truths]).T
+    good = np.array([result.row.notes.get("good_quality") == "1" for result in results])
+    shares = {
+        "not_graded": (listed, ~answers.graded),
+        "good_not_graded": (good, ~answers.graded),
+        "unlabelled_not_graded": (~listed, ~answers.graded),
+    }
+    if answers.task is Task.ICDR:
+        referred, urgent = answers.grades >= Grade.MODERATE, answers.grades >= Grade.SEVERE
+        cleared, referable, severe = answers.graded & ~referred, lowest >= Grade.MODERATE, lowest >= Grade.SEVERE
+        shares |= {
+            "referable_referred": (referable, referred),
+            "referable_cleared": (referable, cleared),
+            "severe_cleared": (severe, cleared),
+            "healthy_cleared": (highest < Grade.MODERATE, cleared),
+            "severe_urgent": (severe, urgent),
+            "moderate_urgent": (referable & (highest == Grade.MODERATE), urgent),
+            "unlabelled_referred": (~listed, referred),
+        }
+    return {name: bootstrap.share(*shares[name]) for name in SERVICE_TITLES if name in shares and shares[name][0].any()}
+
+
+def _task_figures(truth: Classes, answers: Answers, task: Task, bootstrap: Bootstrap) -> Figures:
+    """Of graded photographs, but for `auc_scored`, which does not depend on the quality check."""
+    scored, graded = answers.scored & (truth != UNKNOWN), answers.graded & (truth != UNKNOWN)
+    scores, given, positive = answers.scores(task), answers.classes(task), truth > task.decisive
+    return {
+        "auc_scored": bootstrap.estimate(scored, auc(scores[scored], positive[scored])),
+        "auc": bootstrap.estimate(graded, auc(scores[graded], positive[graded])),
+        "sensitivity": bootstrap.share(graded & positive, given > task.decisive),
+        "specificity": bootstrap.share(graded & ~positive, given <= task.decisive),
+        "accuracy": bootstrap.share(graded, given == truth),
+        "kappa": bootstrap.estimate(graded, kappa(truth[graded], given[graded])),
+        "calibration_error": bootstrap.estimate(graded, calibration_error(scores[graded], positive[graded])),
+        "brier": bootstrap.estimate(graded, mean((scores - positive)[graded] ** 2)),
+    }

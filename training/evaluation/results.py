@@ -1,0 +1,88 @@
+"""What a bundle made of each photograph, without the pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from screening.engines.base import Engine
+from screening.findings import Finding, Status
+from screening.grading import Verdict
+from screening.model.bundle import Bundle
+from screening.model.manifest import LOGITS, MEMBER_LOGITS, Floats, Manifest
+from screening.model.tasks import Task
+from training.data.labelled import Labelled
+from training.evaluation.bootstrap import Classes, Flags, Values
+from training.scores import score_rows
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Labelled
+    status: Status
+    # Why it has no grade.
+    reason: str | None = None
+    # (cut,) and (member, cut); None when the graph never saw the photograph, or has no such output.
+    logits: Floats | None = None
+    member_logits: Floats | None = None
+
+
+def observe(rows: Sequence[Labelled], bundle: Bundle, engine: Engine) -> list[Result]:
+    results = []
+    for row, scored in score_rows(rows, bundle, engine):
+        if isinstance(scored, Finding):
+            results.append(Result(row, scored.status, scored.reason))
+            continue
+        # Copies, or each would keep its whole batch alive.
+        logits, members = (scored.outputs[n].copy() if n in scored.outputs else None for n in (LOGITS, MEMBER_LOGITS))
+        assert logits is not None
+        if scored.problem and not Verdict.of(bundle.manifest, logits, scored.problem).gradable:
+            results.append(Result(row, Status.UNGRADABLE, scored.problem.reason, logits, members))
+        else:
+            results.append(Result(row, Status.GRADED, None, logits, members))
+    return results
+
+
+def labels(results: Sequence[Result], task: Task) -> Classes:
+    return np.array([UNKNOWN if (label := result.row.label(task)) is None else label for result in results])
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The ensemble's answers, or one member's under the ensemble's calibration, thresholds and quality check."""
+
+    task: Task
+    scored: Flags
+    graded: Flags
+    # (photograph, cut); NaN unless scored.
+    probabilities: Values
+    # The lowest ICDR grade of the class given; UNKNOWN unless graded.
+    grades: Classes
+
+    @classmethod
+    def of(cls, results: Sequence[Result], manifest: Manifest, member: int | None = None) -> "Answers":
+        task = manifest.task
+        probabilities = np.full((len(results), len(task.cuts)), np.nan)
+        grades: NDArray[np.int64] = np.full(len(results), UNKNOWN)
+        for index, result in enumerate(results):
+            logits = result.logits if member is None or result.member_logits is None else result.member_logits[member]
+            if logits is not None:
+                probabilities[index] = manifest.calibration.probabilities(logits)
+                if result.status is Status.GRADED:
+                    grades[index] = (0, *task.cuts)[Verdict.of(manifest, logits, None).level]
+        return cls(task, ~np.isnan(probabilities[:, 0]), grades != UNKNOWN, probabilities, grades)
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Its own first, then every other that its cuts can answer."""
+        return [self.task, *(task for task in Task if task is not self.task and set(task.cuts) <= set(self.task.cuts))]
+
+    def classes(self, task: Task) -> Classes:
+        return np.where(self.graded, np.searchsorted(task.cuts, self.grades, "right"), UNKNOWN)
+
+    def scores(self, task: Task) -> Values:
+        """The probability of the task's positive side."""
+        return self.probabilities[:, self.task.cuts.index(task.cuts[task.decisive])]

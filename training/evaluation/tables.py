@@ -1,0 +1,76 @@
+"""The figures as tables of text, for the terminal and the report alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from screening.model.tasks import Task
+from training.evaluation.bootstrap import Estimate
+from training.evaluation.figures import SERVICE_TITLES, TASK_TITLES, Figures, SetFigures
+from training.evaluation.lesions import LESION_TITLES, REACH, LesionFigures
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+
+    @classmethod
+    def of(cls, estimate: Estimate, *, percent: bool = False) -> "Cell":
+        if estimate.value is None:
+            return cls("-")
+        form = ".1%" if percent or estimate.of else ".3f"
+        low, high = (f"{end:{form}}".rstrip("%") for end in (estimate.low, estimate.high))
+        return cls(f"{estimate.value:{form}}", f"{low} to {high}")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: dict[str, list[Cell]]
+
+    def without_intervals(self) -> "Table":
+        return replace(self, rows={name: [Cell(cell.text) for cell in cells] for name, cells in self.rows.items()})
+
+
+def tally(estimate: Estimate) -> Cell:
+    return Cell(f"{estimate.count} of {estimate.of}" if estimate.of else "")
+
+
+def counts(figures: SetFigures) -> str:
+    statuses = ", ".join(f"{count} {status}" for status, count in figures.statuses.items())
+    return f"{figures.photographs} photographs of {figures.patients} patients: {statuses}"
+
+
+def service_table(figures: SetFigures) -> Table:
+    return _shares("As the service would act", figures.service, SERVICE_TITLES)
+
+
+def refusal_table(figures: SetFigures) -> Table:
+    rows = {f"{each.status.capitalize()}: {each.reason}": [Cell(str(each.photographs))] for each in figures.refusals}
+    return Table("Why not graded", ["Photographs"], rows)
+
+
+def task_table(figures: SetFigures) -> Table:
+    return _scores("Of those graded", {task: each.figures for task, each in figures.tasks.items()})
+
+
+def member_table(figures: SetFigures, task: Task) -> Table:
+    each = figures.tasks[task]
+    return _scores(f"Members, on the task {task}", {"Ensemble": each.figures, **each.members} if each.members else {})
+
+
+def lesion_table(lesions: LesionFigures) -> Table:
+    missing = f", {lesions.not_scored} with no map" if lesions.not_scored else ""
+    title = f"Within {REACH:.0%} of the field's width of a lesion ({lesions.photographs} photographs{missing})"
+    return _shares(title, lesions.near_a_lesion, LESION_TITLES)
+
+
+def _shares(title: str, figures: Figures, titles: Mapping[str, str]) -> Table:
+    rows = {titles[name]: [Cell.of(estimate, percent=True), tally(estimate)] for name, estimate in figures.items()}
+    return Table(title, ["Share", "Photographs"], rows)
+
+
+def _scores(title: str, rows: Mapping[str, Figures]) -> Table:
+    cells = {name: [Cell.of(figures[figure]) for figure in TASK_TITLES] for name, figures in rows.items()}
+    return Table(title, list(TASK_TITLES.values()), cells)
