@@ -142,7 +142,7 @@ def load_settings(path: Path | None) -> Settings:
             raise ValueError(f"{private[0]}: unknown key")
         settings = Settings(**document)
     except ValidationError as error:
-        raise ConfigError(f"{where}: " + "; ".join(map(_describe, error.errors()))) from None
+        raise ConfigError(f"{where}: {describe_problems(error)}") from None
     except (OSError, ValueError, SettingsError) as error:
         raise ConfigError(f"{where}: {error}") from error
     base = path.parent if path else Path()
@@ -150,8 +150,12 @@ def load_settings(path: Path | None) -> Settings:
     return settings.model_copy(update={key: (base / p.expanduser()).resolve() for key, p in paths.items() if p})
 
 
+def describe_problems(error: ValidationError) -> str:
+    """Without the values, which may hold a password."""
+    return "; ".join(map(_describe, error.errors()))
+
+
 def _describe(problem: Any) -> str:
-    """Without the value, which may hold a password."""
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
     message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, ")
-    return f"{key}: {message}"
+    return f"{key}: {message}" if key else message
