@@ -119,12 +119,15 @@ def train(
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one of the recipe's values; repeatable.")
     ] = None,
+    data: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="A list of graded photographs to train on; repeatable.")
+    ] = None,
 ) -> None:
     """Train a model from a recipe, and make a calibrated bundle of it."""
     with _train_extra("train"):
         from training.train import train as run_recipe  # type: ignore[import-not-found,import-untyped,unused-ignore]
 
-    run_recipe(recipe, out, overrides or [])
+    run_recipe(recipe, out, overrides or [], data or [])
 
 
 @app.command()
