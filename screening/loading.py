@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pydicom import Dataset
+
 from screening.dicom.header import Header, read_dataset
 from screening.dicom.pixels import decode_dataset
 from screening.dicom.scope import rule_out
 from screening.errors import UnreadableError
 from screening.findings import Finding, Status
-from screening.imaging.decode import MAX_BYTES, decode_picture, signature
+from screening.imaging.decode import check_bytes, decode_picture, signature
 from screening.imaging.disc import Field, load_field
 
 
@@ -36,16 +38,20 @@ def unreadable(error: Exception) -> Finding:
 
 
 def _load(path: Path) -> Photograph | Finding:
-    if path.stat().st_size > MAX_BYTES:
-        raise UnreadableError(f"the file is over the limit of {MAX_BYTES >> 20} MiB")
-    if signature(path) == "picture":
+    is_picture = signature(path) == "picture"
+    # The header first, so that a large scan of another kind is neither read nor held against its study.
+    if not is_picture and (finding := rule_out(_header(path))):
+        return finding
+    check_bytes(path.stat().st_size)
+    if is_picture:
         return Photograph(*load_field(partial(decode_picture, path.read_bytes())))
-    dataset = read_dataset(path, pixels=True)
-    if "SOPClassUID" not in dataset and "PixelData" not in dataset:
-        # pydicom drops all it has read when compressed pixel data ends early.
-        dataset = read_dataset(path)
+    return Photograph(*load_field(partial(decode_dataset, read_dataset(path, pixels=True))))
+
+
+def _header(path: Path) -> Dataset:
+    dataset = read_dataset(path)
     if "SOPClassUID" not in dataset:
         raise UnreadableError("not a DICOM, JPEG, PNG, TIFF or WebP file")
     # Without its UIDs it belongs to no study, and must not seem to have been screened with one.
     Header.of(dataset)
-    return rule_out(dataset) or Photograph(*load_field(partial(decode_dataset, dataset)))
+    return dataset

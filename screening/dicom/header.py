@@ -1,20 +1,24 @@
 """Whose object this is, and which eye it shows."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.charset import convert_encodings
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 
+from screening.dicom.parse import parse_header, parse_whole
 from screening.errors import UnreadableError
 from screening.findings import Eye, Patient
 from screening.release import NAME
 
 _LETTERS = {"R": Eye.RIGHT, "L": Eye.LEFT}
+# Not the standard's letters, but they can mean nothing else.
+_WORDS = {"RIGHT": "R", "OD": "R", "LEFT": "L", "OS": "L"}
 # SNOMED CT, and the older SRT spellings that cameras still send.
 _SIDES = {"24028007": "R", "G-A100": "R", "7771000": "L", "G-A101": "L", "51440002": "B", "G-A102": "B"}
 
@@ -41,8 +45,12 @@ class Header:
 
 def read_dataset(source: Path | BinaryIO, *, pixels: bool = False, character_set: str | None = None) -> Dataset:
     """Read a DICOM file, with or without a preamble. `character_set` applies if it declares none."""
-    dataset = dcmread(source, force=True, stop_before_pixels=not pixels)
-    if character_set and not dataset.get("SpecificCharacterSet"):
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        dataset = parse_whole(file) if pixels else parse_header(file)
+    for keyword in ("SOPClassUID", "SOPInstanceUID"):
+        if not text(dataset, keyword) and (filed_as := text(dataset.file_meta, f"MediaStorage{keyword}")):
+            dataset.add_new(keyword, "UI", filed_as)
+    if character_set and not text(dataset, "SpecificCharacterSet"):
         dataset.SpecificCharacterSet = character_set
         implicit, little_endian = dataset.original_encoding
         dataset.set_original_encoding(implicit, little_endian, convert_encodings(dataset.SpecificCharacterSet))
@@ -50,15 +58,23 @@ def read_dataset(source: Path | BinaryIO, *, pixels: bool = False, character_set
 
 
 def text(dataset: Dataset, keyword: str) -> str:
-    """An attribute as text, without padding; empty when it is absent."""
-    value = dataset.get(keyword)
+    """An attribute as text, without padding; empty when it is absent or damaged."""
+    value = _value(dataset, keyword)
     values = value if isinstance(value, MultiValue) else [value]
     return "\\".join("" if part is None else str(part) for part in values).replace("\0", "").strip()
 
 
+def number(dataset: Dataset, keyword: str) -> float:
+    """An attribute's one value; zero when it is absent or is no number."""
+    try:
+        return float(text(dataset, keyword))
+    except ValueError:
+        return 0
+
+
 def items(dataset: Dataset, *path: str) -> Iterator[Dataset]:
     """The items at the end of a path of nested sequences."""
-    sequence = dataset.get(path[0])
+    sequence = _value(dataset, path[0])
     for item in sequence if isinstance(sequence, Sequence) else ():
         yield from items(item, *path[1:]) if path[1:] else (item,)
 
@@ -75,10 +91,18 @@ def eye_of(dataset: Dataset) -> Eye | None:
     stated |= {_SIDES.get(code, "") for code in modifiers}
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         stated |= {text(item, "FrameLaterality").upper() for item in items(dataset, groups, "FrameAnatomySequence")}
-    stated.discard("")
+    stated = {_WORDS.get(side, side) for side in stated if side}
     return _LETTERS.get(stated.pop()) if len(stated) == 1 else None
 
 
 def is_own_result(dataset: Dataset) -> bool:
     """Whether drscreen, here or at another site, made this object."""
     return text(dataset, "Manufacturer") == text(dataset, "ManufacturerModelName") == NAME
+
+
+def _value(dataset: Dataset, keyword: str) -> Any:
+    try:
+        return dataset.get(keyword)
+    # pydicom parses a value when it is first used, and fails in many ways.
+    except Exception:
+        return None
