@@ -3,9 +3,11 @@
 Only positive evidence rules an object out. Whatever is left still has its pixels checked.
 """
 
+import re
+
 from pydicom import Dataset, uid
 
-from screening.dicom.header import code_values, is_own_result, items, text
+from screening.dicom.header import code_values, is_own_result, items, number, text
 from screening.findings import Finding, Status
 
 PHOTOGRAPH_CLASSES = (
@@ -20,10 +22,15 @@ WIDE_FIELD_CLASSES = (
     uid.WideFieldOphthalmicPhotography3DCoordinatesImageStorage,
 )
 MAX_FIELD_DEGREES = 60
+# Instruments that take only wide-field images, and may send them as ordinary photographs with no angle.
+_WIDE_FIELD_INSTRUMENTS = re.compile(r"\b(OPTOS|CLARUS|RETCAM)", re.IGNORECASE)
 
 _OTHER_MODALITIES = {"CR", "CT", "DOC", "DX", "ECG", "MG", "MR", "NM", "OAM", "OCT", "OPM", "OPT", "OPTBSV"}
-_OTHER_MODALITIES |= {"OPTENF", "OPV", "PT", "RF", "SM", "US", "XA"}
-_OTHER_IMAGE_TYPES = {"REDFREE", "RED", "BLUE", "FA", "ICG", "INFRARED", "AUTOFLUORESCENCE"}
+_OTHER_MODALITIES |= {"OPTENF", "OPV", "PT", "RF", "SM", "US", "XA", "BMD", "DMS", "ES", "GM", "IO", "IVUS", "PX"}
+_OTHER_IMAGE_TYPES = {"REDFREE", "RED", "BLUE", "FA", "ICG", "INFRARED", "AUTOFLUORESCENCE", "FAF", "ICGA", "IR"}
+_SCREENSHOTS = {"SCREENSAVE", "SCREENSHOT", "REPORT"}
+_EXTERNAL_VIEWS = {"ANTERIOR", "EXTERNAL"}
+_DYE_NAMES = re.compile("fluoresc|indocyan", re.IGNORECASE)
 
 # Each code is followed by its older SRT spelling.
 _DEVICE = "AcquisitionDeviceTypeCodeSequence"
@@ -47,41 +54,56 @@ def rule_out(dataset: Dataset) -> Finding | None:
     """The finding for an object that the network must not grade; None for a possible photograph."""
     if is_own_result(dataset):
         return Finding(status=Status.SKIPPED, reason="a result made by drscreen")
+    if reason := _other_object(dataset):
+        return Finding(status=Status.SKIPPED, reason=reason)
     if reason := _wide_field(dataset):
         return Finding(status=Status.SKIPPED, reason=reason, wide_field=True)
     if reason := _other_kind(dataset):
         return Finding(status=Status.SKIPPED, reason=reason)
-    if int(dataset.get("NumberOfFrames") or 1) > 1:
+    if number(dataset, "NumberOfFrames") > 1:
         # Any of its frames may show disease, and none is scored.
         return Finding(status=Status.UNGRADABLE, reason="several frames in one object", suspicious=True)
     return None
 
 
+def _other_object(dataset: Dataset) -> str | None:
+    sop_class = uid.UID(text(dataset, "SOPClassUID"))
+    if sop_class not in (*PHOTOGRAPH_CLASSES, *WIDE_FIELD_CLASSES) and sop_class.type == "SOP Class":
+        return f"not a photograph ({sop_class.name})"
+    modality = text(dataset, "Modality")
+    return f"another modality ({modality})" if modality in _OTHER_MODALITIES else None
+
+
 def _wide_field(dataset: Dataset) -> str | None:
-    degrees = dataset.get("HorizontalFieldOfView") or 0
+    degrees = number(dataset, "HorizontalFieldOfView")
     if text(dataset, "SOPClassUID") in WIDE_FIELD_CLASSES or degrees > MAX_FIELD_DEGREES:
+        return "wide-field image"
+    instrument = f"{text(dataset, 'Manufacturer')} {text(dataset, 'ManufacturerModelName')}"
+    if not degrees and _WIDE_FIELD_INSTRUMENTS.search(instrument) and not _other_kind(dataset):
         return "wide-field image"
     if "MONTAGE" in _image_type(dataset):
         return "montage"
-    if code_values(dataset, _DEVICE) & _SCANNING_LASER and dataset.get("SamplesPerPixel") == 3:
+    if code_values(dataset, _DEVICE) & _SCANNING_LASER and number(dataset, "SamplesPerPixel") == 3:
         return "scanning-laser image"
     return None
 
 
 def _other_kind(dataset: Dataset) -> str | None:
-    sop_class = text(dataset, "SOPClassUID")
-    if sop_class not in PHOTOGRAPH_CLASSES and uid.UID(sop_class).type == "SOP Class":
-        return f"not a photograph ({uid.UID(sop_class).name})"
-    if (modality := text(dataset, "Modality")) in _OTHER_MODALITIES:
-        return f"another modality ({modality})"
+    if _image_type(dataset) & _SCREENSHOTS:
+        return "screenshot or report"
+    if _image_type(dataset) & _EXTERNAL_VIEWS:
+        return "shows the front of the eye"
+    if _DYE_NAMES.search(text(dataset, "ContrastBolusAgent")):
+        return "angiogram"
     if other_types := _image_type(dataset) & _OTHER_IMAGE_TYPES:
         return f"not a colour photograph ({min(other_types)})"
     if text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
         return "monochrome image"
-    if dataset.get("SamplesPerPixelUsed") == 2 or list(items(dataset, "ChannelDescriptionCodeSequence")):
+    if number(dataset, "SamplesPerPixelUsed") == 2 or list(items(dataset, "ChannelDescriptionCodeSequence")):
         return "not in natural colour"
     return next((why for keyword, codes, why in _RULED_OUT_BY_CODE if code_values(dataset, keyword) & codes), None)
 
 
 def _image_type(dataset: Dataset) -> set[str]:
-    return {value.strip() for value in text(dataset, "ImageType").upper().split("\\")}
+    """Without the spaces and hyphens by which makers' spellings differ."""
+    return set(re.sub(r"[ _-]", "", text(dataset, "ImageType").upper()).split("\\"))
