@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from screening.imaging.decode import Decoded, Pixels
+from screening.imaging.rim import largest_contour, without_notes
+from screening.imaging.surroundings import is_crowded
 
 _THUMBNAIL = 512
 # Levels by which the field must differ from the margin; JPEG noise in a margin stays below this.
@@ -31,6 +33,8 @@ class Field:
     outline: NDArray[np.float32] | None
     # Where `pixels` lie: left, top, width and height, as shares of the whole picture.
     bounds: tuple[float, float, float, float] = (0, 0, 1, 1)
+    # The picture holds much besides, as a montage or a report's page does. Only `load_field` sets it.
+    crowded: bool = False
     _squares: dict[int, Pixels] = dataclass_field(default_factory=dict, init=False, repr=False)
 
     def locate(self, x: float, y: float) -> tuple[float, float]:
@@ -100,12 +104,33 @@ def load_field(decode: Callable[[int], Decoded]) -> tuple[Field, str]:
         field = find_field(decoded.pixels)
     while max(field.pixels.shape[:2]) >= 2 * _ENOUGH_DETAIL and min(field.pixels.shape[:2]) > 1:
         field = field.halved()
-    return field, decoded.decoder
+    return replace(field, crowded=is_crowded(decoded.pixels, field.bounds)), decoded.decoder
 
 
 def find_field(pixels: Pixels) -> Field:
     """Crop to the largest thing that differs from the corners."""
-    return _look(Field(pixels, None), frames=2)
+    return _look(_without_bars(Field(pixels, None)), frames=2)
+
+
+def _without_bars(area: Field) -> Field:
+    """Trim grey bars, captions and all. One along a single side would hide the margin's shade, or join the field."""
+    pixels = area.pixels
+    corners = pixels[[0, 0, -1, -1], [0, -1, 0, -1]]
+    if corners.max() <= _NEUTRAL and np.ptp(corners) <= _CONTRAST:
+        return area
+    step = max(1, max(pixels.shape[:2]) // _THUMBNAIL)
+    top, bottom = _longest_between_bars(pixels[:, ::step])
+    left, right = _longest_between_bars(pixels[top:bottom:step].swapaxes(0, 1))
+    return area.cropped(left, top, right, bottom)
+
+
+def _longest_between_bars(lines: Pixels) -> tuple[int, int]:
+    levels = lines.reshape(len(lines), -1)
+    darkest = levels.min(axis=1)
+    flat = (darkest > _CONTRAST) & (levels.max(axis=1) - darkest <= np.minimum(darkest // 2, _NEUTRAL))
+    bars = np.flatnonzero(np.r_[True, flat, True])
+    widest = np.diff(bars).argmax()
+    return (0, len(lines)) if flat.all() else (int(bars[widest]), int(bars[widest + 1]) - 1)
 
 
 def _look(area: Field, frames: int) -> Field:
@@ -138,5 +163,5 @@ def _largest_shape(thumbnail: Pixels) -> NDArray[np.int32] | None:
     background = cv2.inRange(thumbnail, margin - _CONTRAST, margin + _CONTRAST)
     # Opening removes burnt-in text and the specks that would join it to the field.
     shape = cv2.morphologyEx(cv2.bitwise_not(background), cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
-    contours, _ = cv2.findContours(shape, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    return cast("NDArray[np.int32] | None", max(contours, key=cv2.contourArea, default=None))
+    contour = largest_contour(shape)
+    return None if contour is None else without_notes(shape, contour)
