@@ -7,21 +7,24 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from screening.model.manifest import HEAT, LOGITS, Input
-from training.networks import Backbone, Ensemble
+from training.networks import Backbone
+from training.networks.ensemble import Ensemble
 
 # At opset 20, TensorRT has sampled images wrongly without a word.
 OPSET = 18
+# Ends the name of every half-precision tensor.
+HALF = ".fp16"
 
 
-def export_graph(ensemble: Ensemble, port: Input) -> bytes:
+def export_graph(ensemble: Ensemble) -> bytes:
     """Backbones in FP16; normalisation, heads and Grad-CAM in FP32; only the batch axis dynamic."""
+    batch = {0: torch.export.Dim("batch")}
     program = torch.onnx.export(
         ensemble.eval(),
-        (torch.zeros(2, port.side, port.side, 3, dtype=torch.uint8),),
-        input_names=[port.name],
-        output_names=[LOGITS, HEAT],
-        dynamic_shapes=({0: torch.export.Dim("batch")},),
+        tuple(torch.zeros(2, port.side, port.side, 3, dtype=torch.uint8) for port in ensemble.ports),
+        input_names=[port.name for port in ensemble.ports],
+        output_names=ensemble.outputs,
+        dynamic_shapes=((batch,) * len(ensemble.ports),),
         opset_version=OPSET,
         verbose=False,
     )
@@ -46,7 +49,7 @@ def _halve_backbones(graph: onnx.GraphProto) -> None:
     nodes = []
     for node in graph.node:
         half = any(f".{Backbone.__name__}'" in note.value for note in node.metadata_props)
-        suffix, other, precision = (".fp16", "", TensorProto.FLOAT16) if half else ("", ".fp16", TensorProto.FLOAT)
+        suffix, other, precision = (HALF, "", TensorProto.FLOAT16) if half else ("", HALF, TensorProto.FLOAT)
         for name in node.input:
             if name not in floats or name + suffix in available:
                 continue

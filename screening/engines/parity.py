@@ -1,11 +1,12 @@
 """Check an engine against the answers that PyTorch gave when the bundle was made."""
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from screening.engines.base import Engine
 from screening.errors import EngineError
 from screening.model.bundle import Bundle
-from screening.model.manifest import HEAT, LOGITS
+from screening.model.manifest import HEAT, LOGITS, QUALITY
 
 PROBABILITY_TOLERANCE = 0.02
 # As a share of the heat map's full scale.
@@ -19,12 +20,19 @@ def check_parity(engine: Engine, bundle: Bundle) -> None:
     probes = len(expected[LOGITS])
     for size in (1, engine.batch_size):
         rows = np.arange(size) % probes
-        outputs = engine.run({port.name: expected[port.name][rows] for port in manifest.inputs})
-        error = np.abs(probabilities(outputs[LOGITS]) - probabilities(expected[LOGITS][rows])).max()
-        heat_error = np.abs(outputs[HEAT] - expected[HEAT][rows]).max() / manifest.heat_full_scale
+        wanted = {name: tensor[rows] for name, tensor in expected.items()}
+        outputs = engine.run({port.name: wanted[port.name] for port in manifest.inputs})
+        error = np.abs(probabilities(outputs[LOGITS]) - probabilities(wanted[LOGITS])).max()
+        heat_error = np.abs(outputs[HEAT] - wanted[HEAT]).max() / manifest.heat_full_scale
+        quality_error = np.abs(_chance(outputs.get(QUALITY, 0)) - _chance(wanted.get(QUALITY, 0))).max()
+        error = np.maximum(error, quality_error)
         # Written so that NaN fails.
         if not (error <= PROBABILITY_TOLERANCE and heat_error <= HEAT_TOLERANCE):
             raise EngineError(
                 f"{engine.name} failed the parity check on a batch of {size}: probabilities differ by "
                 f"{error:.3f} (limit {PROBABILITY_TOLERANCE}), heat maps by {heat_error:.3f} (limit {HEAT_TOLERANCE})"
             )
+
+
+def _chance(logits: ArrayLike) -> NDArray[np.float64]:
+    return 0.5 + 0.5 * np.tanh(np.divide(logits, 2), dtype=np.float64)

@@ -62,8 +62,10 @@ class Network(Section):
     preprocessing: Preprocessing = "disc"
     normalisation: Literal["imagenet", "per-image", "local"] = "imagenet"
     side: Side = 512
-    # What a fine-grained member's backbone sees of the whole photograph; by default, `side`.
+    # What the backbone sees of the whole photograph; by default, `side`.
     backbone_side: Side | None = None
+    # The network that tells a sampler where to look.
+    saliency: str = "resnet18"
 
     @property
     def port(self) -> Input:

@@ -1,0 +1,111 @@
+"""Make a calibrated bundle of trained networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from screening.engines.base import Engine
+from screening.engines.choice import EngineChoice, open_engine
+from screening.engines.parity import check_parity
+from screening.imaging import sample
+from screening.imaging.disc import find_field
+from screening.model.bundle import Bundle, Tensors
+from screening.model.gradability import Gradability
+from screening.model.manifest import HEAT, QUALITY, Calibration, Floats, Input, Manifest, Thresholds
+from screening.model.manifest import Member as Description
+from screening.model.tasks import Task
+from training.calibration import calibrated
+from training.data.labelled import Labelled
+from training.graph import export_graph
+from training.networks.ensemble import Ensemble
+from training.networks.member import Member
+from training.quality.limits import fit_gradability
+from training.quality.network import QualityNetwork
+from training.quality.recipe import QualityRecipe
+from training.restore import remainder, restored
+
+
+@dataclass(frozen=True)
+class Trained:
+    member: Member
+    name: str
+    weights_sha256: str
+
+
+@dataclass(frozen=True)
+class Quality:
+    network: QualityNetwork
+    # The limits that it came with, or the recipe of a new one whose limits are yet to be fitted.
+    settings: Gradability | QualityRecipe
+
+    @classmethod
+    def carried_from(cls, bundle: Bundle) -> "Quality | None":
+        if not (settings := bundle.manifest.quality):
+            return None
+        network = QualityNetwork(settings.architecture, pretrained=False)
+        network.load_state_dict(restored(bundle, "quality."))
+        return cls(network, settings)
+
+
+def exported(name: str, task: Task, members: Sequence[Trained], quality: Quality | None) -> Bundle:
+    """The networks as one graph, with neutral calibration."""
+    networks = [trained.member for trained in members]
+    ensemble = Ensemble(networks, quality.network, quality.settings.side) if quality else Ensemble(networks)
+    graph, parity, cuts = export_graph(ensemble), _parity_probes(ensemble), len(task.cuts)
+    manifest = Manifest(
+        name=name,
+        task=task,
+        members=tuple(
+            Description(**trained.member.design.model_dump(), name=trained.name, weights_sha256=trained.weights_sha256)
+            for trained in members
+        ),
+        quality=quality.settings if quality and isinstance(quality.settings, Gradability) else None,
+        inputs=ensemble.ports,
+        calibration=Calibration(scale=(1,) * cuts, bias=(0,) * cuts),
+        thresholds=Thresholds(at_least=(0.5,) * cuts, confident=0.99),
+        heat_full_scale=max(1, float(parity[HEAT].max())),
+        training_data=(),
+    )
+    return Bundle(manifest, graph, parity, restore=remainder(ensemble.state_dict(), graph))
+
+
+def assemble(
+    name: str, task: Task, members: Sequence[Trained], quality: Quality | None, val: Sequence[Labelled], plans: Path
+) -> Bundle:
+    """Export, then fit limits, calibration and thresholds through the engine that would serve here."""
+    bundle = exported(name, task, members, quality)
+    engine = open_engine(bundle, EngineChoice.AUTO, plans)
+    if quality and isinstance(recipe := quality.settings, QualityRecipe):
+        logits_of = partial(_quality_logits, engine, bundle.manifest.inputs, Input.of("disc", recipe.side))
+        bundle = amended(bundle, quality=fit_gradability(logits_of, recipe, val))
+    bundle = calibrated(bundle, engine, val)
+    check_parity(engine, bundle)
+    return bundle
+
+
+def amended(bundle: Bundle, **entries: Any) -> Bundle:
+    return replace(bundle, manifest=bundle.manifest.model_copy(update=entries))
+
+
+def _quality_logits(engine: Engine, ports: Sequence[Input], own: Input, squares: NDArray[np.uint8]) -> Floats:
+    blank = {port.name: np.zeros((len(squares), port.side, port.side, 3), np.uint8) for port in ports}
+    return engine.run(blank | {own.name: squares})[QUALITY]
+
+
+@torch.no_grad()
+def _parity_probes(ensemble: Ensemble) -> Tensors:
+    """Public-domain pictures, so no patient's photograph travels in a bundle.
+
+    A few lesions give middling probabilities, where an error in an engine shows most.
+    """
+    healthy = sample.healthy_left_eye()
+    fields = [find_field(sample.with_painted_lesions(healthy, count)) for count in (20, 2, 0)]
+    inputs = {port.name: np.stack([port.prepare(field) for field in fields]) for port in ensemble.ports}
+    outputs = ensemble.eval()(*map(torch.from_numpy, inputs.values()))
+    return inputs | {name: output.numpy() for name, output in zip(ensemble.outputs, outputs, strict=True)}

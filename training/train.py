@@ -1,0 +1,138 @@
+"""`drscreen train`: from a recipe to a calibrated bundle."""
+
+import logging
+import shutil
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from zlib import crc32
+
+import torch
+
+from screening.errors import ConfigError
+from screening.files import make_directory
+from screening.model.bundle import MANIFEST, Bundle
+from training.assembly import Quality, Trained, amended, assemble
+from training.data import seen
+from training.data.labelled import Labelled
+from training.fitting import WEIGHTS, fit, is_first_rank
+from training.learners import Lesson, MemberLearner, QualityLearner
+from training.networks.member import Member
+from training.quality.network import QualityNetwork
+from training.quality.samples import QualitySamples
+from training.recipe import MemberRecipe, bundle_named, load_recipe
+from training.run import Run, plan_runs
+from training.starting import starting_member
+from training.targets import targets_of, weights_of
+from training.teachers import Opinion, mean_opinions
+
+log = logging.getLogger(__name__)
+
+BUNDLE = "bundle"
+
+
+def train(path: Path, out: Path | None, overrides: Sequence[str] = (), data: Sequence[Path] = ()) -> None:
+    """Every rank runs this, and the first makes the bundles."""
+    if not is_first_rank():
+        logging.getLogger("training").setLevel(logging.ERROR)
+    areas = []
+    for run in plan_runs(load_recipe(path, overrides, data), path.stem, out):
+        if bundle := _finished(run) or _finish(run):
+            figures = bundle.manifest.metrics["validation"]
+            areas.append(figures["auc"])
+            print(
+                f"Model {run.name} is in {run.folder / BUNDLE}. On the {figures['photographs']} photographs that set "
+                f"its thresholds: AUC {figures['auc']:.3f}, sensitivity {figures['sensitivity']:.1%}, "
+                f"specificity {figures['specificity']:.1%}."
+            )
+    if len(areas) > 1:
+        print(f"AUC over {len(areas)} folds: mean {statistics.mean(areas):.3f}, SD {statistics.stdev(areas):.3f}.")
+
+
+def _finished(run: Run) -> Bundle | None:
+    if not (run.folder / BUNDLE / MANIFEST).exists():
+        return None
+    bundle = Bundle.open(run.folder / BUNDLE)
+    if (bundle.manifest.name, bundle.manifest.metrics.get("fingerprint")) != (run.name, run.fingerprint):
+        raise ConfigError(f"{run.folder / BUNDLE} holds another model; move it away, or choose another --out")
+    return bundle
+
+
+def _finish(run: Run) -> Bundle | None:
+    recipe = run.recipe
+    # All that can be refused comes before anything slow.
+    members = {settings: new_member(run, settings) for settings in recipe.members}
+    quality = _new_quality(run)
+    make_directory(run.folder)
+    trained = list(fit_members(run, members))
+    if quality and recipe.quality:
+        samples = QualitySamples(run.split("train"), recipe.quality, recipe.seed)
+        learner = QualityLearner(quality.network, recipe.quality, samples, recipe.seed)
+        fit(learner, recipe.hardware, run.folder_of("quality", recipe.quality))
+    if not is_first_rank():
+        return None
+    log.info("exporting and calibrating %s", run.name)
+    bundle = _with_provenance(assemble(run.name, recipe.task, trained, quality, run.split("val"), run.folder), run)
+    bundle.save(run.folder / BUNDLE)
+    if not recipe.hardware.cache:
+        shutil.rmtree(run.cache.folder)
+    return bundle
+
+
+def new_member(run: Run, settings: MemberRecipe) -> Member:
+    torch.manual_seed(_seed(run, settings))
+    return starting_member(settings, len(run.recipe.task.cuts))
+
+
+def _seed(run: Run, settings: MemberRecipe) -> int:
+    """Members that differ only in name must still differ."""
+    return run.recipe.seed + crc32(settings.name.encode())
+
+
+def _new_quality(run: Run) -> Quality | None:
+    if settings := run.recipe.quality:
+        torch.manual_seed(run.recipe.seed)
+        return Quality(QualityNetwork(settings.architecture, settings.pretrained), settings)
+    source = bundle_named(run.recipe.quality_from)
+    return Quality.carried_from(source) if source else None
+
+
+def fit_members(run: Run, members: Mapping[MemberRecipe, Member]) -> Iterator[Trained]:
+    recipe, task = run.recipe, run.recipe.task
+    teachers = [bundle_named(teacher) or Path(teacher) for teacher in recipe.teachers]
+    opinions = mean_opinions(teachers, run.split("train"), task, run.folder)
+    known = [row for row in run.split("train", "val") if row.label(task) is not None or row.path in opinions]
+    usable = run.cache.fill(known, {settings.port for settings in members})
+    training, validation = ([row for row in usable if row.split == side] for side in ("train", "val"))
+    if len(training) < 2:
+        raise ConfigError(f"there are {len(training)} graded photographs to train on")
+    log.info("training on %d photographs, and validating on %d", len(training), len(validation))
+    for settings, member in members.items():
+        lesson, check = (_lesson(run, settings, rows, opinions) for rows in (training, validation))
+        folder = run.folder_of(settings.name, settings)
+        fit(MemberLearner(member, settings, lesson, check, _seed(run, settings)), recipe.hardware, folder)
+        if is_first_rank():
+            yield Trained(member, settings.name, sha256((folder / WEIGHTS).read_bytes()).hexdigest())
+
+
+def _lesson(run: Run, settings: MemberRecipe, rows: Sequence[Labelled], opinions: Mapping[Path, Opinion]) -> Lesson:
+    task, cache = run.recipe.task, run.cache
+    return Lesson(
+        files=[cache.file(row, settings.port) for row in rows],
+        sets=[row.collection for row in rows],
+        targets=targets_of(rows, task, opinions, settings.distillation),
+        weights=weights_of(rows, task, settings.class_balance),
+    )
+
+
+def _with_provenance(bundle: Bundle, run: Run) -> Bundle:
+    """What a model started from or was taught by has seen, it has seen too."""
+    recipe = run.recipe
+    sources = {*recipe.teachers, *(member.start for member in recipe.members)}
+    parents = [parent for source in sorted(sources) if (parent := bundle_named(source))]
+    credits = [*(credit for parent in parents for credit in parent.manifest.training_data), *run.credits]
+    metrics = {**bundle.manifest.metrics, "fingerprint": run.fingerprint}
+    bundle = amended(bundle, training_data=tuple(dict.fromkeys(credits)), metrics=metrics)
+    return replace(bundle, seen=seen.record(run.split("train", "val"), [parent.seen for parent in parents]))
