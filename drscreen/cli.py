@@ -17,11 +17,17 @@ from screening.logs import configure_logging
 from screening.release import NAME, VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+engine_app = typer.Typer(no_args_is_help=True, help="Prepare what runs the network.")
+models_app = typer.Typer(no_args_is_help=True, help="Choose the model that the service grades with.")
+app.add_typer(engine_app, name="engine")
+app.add_typer(models_app, name="models")
 
 Config = Annotated[Path | None, Option("--config", metavar="FILE", envvar="DRSCREEN_CONFIG", help="A TOML file.")]
 Json = Annotated[bool, Option("--json", help="Print one line of JSON for each study.")]
 Model = Annotated[Path | None, Option(metavar="DIR", envvar="DRSCREEN_MODEL", help="A model bundle of your own.")]
 Engine = Annotated[EngineChoice, Option(envvar="DRSCREEN_ENGINE", help="What runs the network.")]
+SiteEngine = Annotated[EngineChoice | None, Option(envvar="DRSCREEN_ENGINE", help="What runs the network.")]
+Rows = Literal["train", "val", "test", "all"]
 Layout = Annotated[str | None, Option(metavar="NAME", help="Read each folder as this published set.")]
 _DATA = "Lists of graded photographs (CSV or spreadsheet), or folders with --layout."
 
@@ -167,6 +173,66 @@ def evaluate(
     run_evaluate(
         data or [], layout=layout, split=split, lesions=lesions, model=model, engine=engine, out=out, as_json=as_json
     )
+
+
+@app.command()
+def calibrate(
+    data: Annotated[list[Path], Argument(help=_DATA)],
+    name: Annotated[str, Option(help="What reports will call the new model.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for its bundle.")],
+    config: Config = None,
+    model: Model = None,
+    engine: SiteEngine = None,
+    split: Annotated[Rows | None, Option(help="Which rows. By default val, or all where a list has no splits.")] = None,
+    layout: Layout = None,
+) -> None:
+    """Refit a model's probabilities and thresholds to your own graded photographs, with no training."""
+    from drscreen.calibrate import run_calibrate
+    from drscreen.engine import choose
+
+    run_calibrate(*choose(config, model, engine), data, layout=layout, split=split, name=name, out=out)
+
+
+@engine_app.command()
+def build(config: Config = None, model: Model = None, engine: SiteEngine = None) -> None:
+    """Build and check a model's engine ahead of time: for serve with --config, and otherwise for screen."""
+    from drscreen.engine import build_engine, choose
+
+    build_engine(*choose(config, model, engine))
+
+
+@models_app.command("list")
+def list_models(config: Config = None, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the active model, those before it, and every change."""
+    from drscreen import models
+
+    models.list_models(config, as_json=as_json)
+
+
+@models_app.command()
+def promote(
+    bundle: Annotated[Path, Argument(help="The new bundle's folder.")],
+    data: Annotated[list[Path], Argument(help=_DATA)],
+    config: Config = None,
+    split: Annotated[Rows | None, Option(help="Which rows. By default test, or all where a list has none.")] = None,
+    layout: Layout = None,
+    min_sensitivity: Annotated[
+        float | None,
+        Option(min=0.8, max=1, metavar="SHARE", help="Accept less sensitivity than the active model's, down to this."),
+    ] = None,
+) -> None:
+    """Make a bundle the active model. Exits 1 if it is worse than the active one on patients that neither has seen."""
+    from drscreen import models
+
+    raise typer.Exit(models.promote(config, bundle, data, layout=layout, split=split, min_sensitivity=min_sensitivity))
+
+
+@models_app.command()
+def rollback(config: Config = None) -> None:
+    """Undo the latest promotion."""
+    from drscreen import models
+
+    models.roll_back(config)
 
 
 def main() -> None:

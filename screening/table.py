@@ -1,31 +1,35 @@
-"""Read a CSV as people and spreadsheets save it."""
+"""Read a CSV file or spreadsheet as people save it."""
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from screening.errors import ConfigError
 
 PHOTOGRAPH_COLUMNS = {"file": ("file name", "path", "image", "photograph"), "patient": ("patient id",)}
 
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", *_SPREADSHEETS)
 _SEPARATORS = ",;\t|"
+
+# Each line's place, and its cells.
+_Lines = Iterator[tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
 class Row:
     table: Path
-    line: int
+    # Its file and line, for errors.
+    place: str
     cells: Mapping[str, str]
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
-
-    @property
-    def place(self) -> str:
-        return f"{self.table}, line {self.line}"
 
     def file(self, column: str) -> Path:
         """The file that a cell names, relative to the table."""
@@ -38,29 +42,62 @@ class Row:
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str]) -> Iterator[Row]:
     """Rows under the first line that names the `required` columns; titles and empty rows are passed over.
 
-    `columns` gives the other headings that each column may have.
+    `columns` gives the other headings that each column may have. Every visible sheet that has them is read.
     """
+    known = {plain(heading): column for column, others in columns.items() for heading in (column, *others)}
+
+    def headings(cells: Iterable[str]) -> list[str | None]:
+        return [known.get(plain(cell)) for cell in cells]
+
+    spreadsheet, found = path.suffix.lower() in _SPREADSHEETS, False
+    for lines in _sheets(path) if spreadsheet else _readings(path):
+        starts = ((place, headings(cells)) for place, cells in lines if set(required) <= set(headings(cells)))
+        if not (start := next(starts, None)):
+            continue
+        place, header = start
+        if twice := [column for column in columns if header.count(column) > 1]:
+            raise ConfigError(f"{place}: two columns both give the {twice[0]}")
+        for place, cells in lines:
+            if any(cell.strip() for cell in cells) and headings(cells) != header:
+                yield Row(path, place, {key: cell.strip() for key, cell in zip(header, cells, strict=False) if key})
+        if not spreadsheet:
+            return
+        found = True
+    if not found:
+        raise ConfigError(f"{path} has no line with the headings {', '.join(required)}")
+
+
+def _readings(path: Path) -> Iterator[_Lines]:
+    """The text as each separator would divide it."""
     try:
         content = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from error
-    known = {plain(heading): column for column, others in columns.items() for heading in (column, *others)}
+
+    def lines(separator: str) -> _Lines:
+        reader = csv.reader(StringIO(content), delimiter=separator, skipinitialspace=True)
+        try:
+            yield from ((f"{path}, line {reader.line_num}", cells) for cells in reader)
+        except csv.Error as error:
+            raise ConfigError(f"{path} is not a CSV file: {error}") from error
+
+    return map(lines, _SEPARATORS)
+
+
+def _sheets(path: Path) -> Iterator[_Lines]:
     try:
-        for separator in _SEPARATORS:
-            reader = csv.reader(StringIO(content), delimiter=separator, skipinitialspace=True)
-            headings = ([known.get(plain(cell)) for cell in cells] for cells in reader)
-            if header := next((found for found in headings if set(required) <= set(found)), None):
-                break
-        else:
-            raise ConfigError(f"{path} has no line with the headings {', '.join(required)}")
-        if twice := [column for column in columns if header.count(column) > 1]:
-            raise ConfigError(f"{path}, line {reader.line_num}: two columns both give the {twice[0]}")
-        for cells in reader:
-            if any(cell.strip() for cell in cells) and [known.get(plain(cell)) for cell in cells] != header:
-                named = {column: cell.strip() for column, cell in zip(header, cells, strict=False) if column}
-                yield Row(path, reader.line_num, named)
-    except csv.Error as error:
-        raise ConfigError(f"{path} is not a CSV file: {error}") from error
+        with CalamineWorkbook.from_path(path) as book:
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    except (OSError, CalamineError) as error:
+        raise ConfigError(f"{path} cannot be read as a spreadsheet: {error}") from error
+    for name, rows in sheets.items():
+        yield ((f"{path}, sheet {name}, row {n}", list(map(_text, row))) for n, row in enumerate(rows, start=1))
+
+
+def _text(cell: object) -> str:
+    """A spreadsheet keeps every number as a float."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 def plain(words: str) -> str:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from screening.engines.base import Engine
 from screening.errors import ConfigError
-from screening.findings import Finding, Grade
+from screening.findings import Grade
 from screening.model.bundle import Bundle
-from screening.model.manifest import HEAT, LOGITS, Calibration, Floats, Thresholds
+from screening.model.manifest import Calibration, Floats, Thresholds
 from screening.model.tasks import Task
 from training.data.labelled import Labelled
-from training.scores import score_rows
+from training.evaluation.results import Result, observe
 
 log = logging.getLogger(__name__)
 
@@ -37,26 +37,31 @@ def require_enough(photographs: Sequence[Labelled], task: Task) -> None:
 
 def calibrated(bundle: Bundle, engine: Engine, photographs: Sequence[Labelled]) -> Bundle:
     """The bundle, fitted to these photographs as the service scores them. A cut with too few keeps its values."""
-    manifest, task = bundle.manifest, bundle.manifest.task
+    task = bundle.manifest.task
     require_enough(photographs, task)
-    rows = [row for row in photographs if row.label(task) is not None]
+    return refitted(bundle, observe([row for row in photographs if row.label(task) is not None], bundle, engine))
+
+
+def refitted(bundle: Bundle, results: Sequence[Result]) -> Bundle:
+    """The bundle, fitted to its own results for photographs that all have a class."""
+    manifest, task = bundle.manifest, bundle.manifest.task
     logits, peaks, classes = [], [], []
-    for row, scored in score_rows(rows, bundle, engine):
-        if isinstance(scored, Finding):
-            log.warning("%s: left out of calibration as %s: %s", row.place, scored.status, scored.reason)
+    for result in results:
+        if result.logits is None:
+            log.warning("%s: left out of calibration as %s: %s", result.row.place, result.status, result.reason)
         else:
-            logits.append(scored.outputs[LOGITS].copy())
-            peaks.append(scored.outputs[HEAT].max())
-            classes.append(row.label(task))
+            logits.append(result.logits)
+            peaks.append(result.heat_peak)
+            classes.append(result.row.label(task))
     labels = np.array(classes, np.int64)
     calibration = fit_calibration(np.array(logits), labels, task, manifest.calibration)
     probabilities = calibration.probabilities(np.array(logits)).round(4)
     thresholds = fit_thresholds(probabilities, labels, task, manifest.thresholds)
     positive, flagged = labels > task.decisive, probabilities[:, task.decisive] >= thresholds.at_least[task.decisive]
     validation = {
-        "sets": sorted({row.collection for row in rows}),
+        "sets": sorted({result.row.collection for result in results}),
         "photographs": len(labels),
-        "not_scored": len(rows) - len(labels),
+        "not_scored": len(results) - len(labels),
         "positive": int(positive.sum()),
         "sensitivity": round(float(flagged[positive].mean()), 4),
         "specificity": round(float((~flagged[~positive]).mean()), 4),

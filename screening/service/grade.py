@@ -1,18 +1,25 @@
 """Grade received objects, of any number of studies, in one batch."""
 
 import logging
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from sqlalchemy import update
 
 from screening.engines.choice import open_engine
+from screening.errors import ConfigError
 from screening.findings import Finding, Status
 from screening.grading import Graded, Grader
 from screening.model.bundle import Bundle
+from screening.service.models import Models
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
 from screening.store.tables import Instance, JobKind
+
+# How long to leave a model that did not start before trying it again.
+_RETRY_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +29,41 @@ class GradeStage:
 
     def __init__(self, site: Site) -> None:
         self.site = site
-        bundle = Bundle.open(site.settings.model)
-        self.grader = Grader(bundle, open_engine(bundle, site.settings.engine, site.settings.data_dir / "engines"))
+        self._models = Models(site.settings)
+        self._failed_at: dict[Path, float] = {}
+        *promoted, configured = self._models.line()
+        if promoted and site.settings.model:
+            log.warning("a promoted model overrides the model setting, until `drscreen models rollback` undoes it")
+        if not any(self._try(folder) for folder in promoted):
+            self._start(configured)
+
+    def _start(self, folder: Path) -> None:
+        bundle = self._models.named(Bundle.open(folder))
+        self.grader = Grader(bundle, open_engine(bundle, self.site.settings.engine, self._models.engine_cache))
         self.batch_size = 4 * self.grader.engine.batch_size
+        self._folder = folder
+
+    def _try(self, folder: Path) -> bool:
+        if folder in self._failed_at and time.monotonic() < self._failed_at[folder] + _RETRY_SECONDS:
+            return False
+        try:
+            self._start(folder)
+        # Whatever is wrong with this model, screening goes on with the one before.
+        except Exception as error:
+            log.error("the model in %s cannot start, so the one before it grades: %s", folder, error)
+            self._failed_at[folder] = time.monotonic()
+            return False
+        return True
+
+    def _follow_promotions(self) -> None:
+        try:
+            if (active := self._models.line()[0]) != self._folder:
+                self._try(active)
+        except (ConfigError, OSError) as error:
+            log.error("cannot tell which model is active, so %s goes on: %s", self.grader.bundle.manifest.name, error)
 
     def run(self, leases: Sequence[Lease]) -> None:
+        self._follow_promotions()
         spool = self.site.spool
         with self.site.database.reading() as session:
             paths = [spool.path(session.get_one(Instance, int(lease.subject)).file) for lease in leases]

@@ -14,6 +14,8 @@ from screening.model.bundle import Tensors
 from training.data.labelled import Labelled
 
 _PHOTOGRAPHS = "photographs"
+# Those of them that were training rows.
+_TRAINED = "trained"
 # Followed by the number of bits kept.
 _PATIENTS = "patients_"
 _SPARE_BITS = 8
@@ -21,7 +23,8 @@ _SPARE_BITS = 8
 
 def record(photographs: Sequence[Labelled], inherited: Sequence[Tensors] = ()) -> Tensors:
     """For `Bundle.seen`: these photographs and their patients, with the records of earlier bundles."""
-    own = {_PHOTOGRAPHS: np.array(_contents(photographs), np.uint64)}
+    contents = np.array(_contents(photographs), np.uint64)
+    own = {_PHOTOGRAPHS: contents, _TRAINED: contents[[row.split == "train" for row in photographs]]}
     if patients := {row.patient if row.numbered else row.patient_id for row in photographs if row.patient_id}:
         bits = len(patients).bit_length() + _SPARE_BITS
         own[f"{_PATIENTS}{bits}"] = np.array([_shortened(patient, bits) for patient in patients], np.uint64)
@@ -37,6 +40,12 @@ def unseen(photographs: Sequence[Labelled], *records: Tensors) -> list[Labelled]
     return [row for row in photographs if row.patient not in patients]
 
 
+def untrained(photographs: Sequence[Labelled], seen: Tensors) -> list[Labelled]:
+    """Without the patients of whom one of these photographs was a training row: the network is too sure of them."""
+    patients = _by_photograph(photographs, seen, _TRAINED)
+    return [row for row in photographs if row.patient not in patients]
+
+
 def surely_seen(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
     """The patients whom the record holds. IDs count only when far more match than chance explains."""
     sure = _by_photograph(photographs, seen)
@@ -48,8 +57,8 @@ def surely_seen(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
     return sure | matched if len(matched) > 1 + expected + 4 * expected**0.5 else sure
 
 
-def _by_photograph(photographs: Sequence[Labelled], seen: Tensors) -> set[str]:
-    if not (known := set(np.ravel(seen.get(_PHOTOGRAPHS, ())).tolist())):
+def _by_photograph(photographs: Sequence[Labelled], seen: Tensors, part: str = _PHOTOGRAPHS) -> set[str]:
+    if not (known := set(np.ravel(seen.get(part, ())).tolist())):
         return set()
     return {row.patient for row, content in zip(photographs, _contents(photographs), strict=True) if content in known}
 

@@ -1,4 +1,4 @@
-"""Read graded photographs from a list."""
+"""Read graded photographs from a list, or from a published set's folder."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,6 +14,7 @@ from screening.imaging.decode import signature
 from screening.table import PHOTOGRAPH_COLUMNS, plain, read_table
 from training.data.grades import parse_grade
 from training.data.labelled import Labelled, Split
+from training.data.layouts import LAYOUTS
 
 _NOTES = ("good_quality", "clarity", "field_definition", "artifact", "keywords")
 _COLUMNS = {
@@ -48,7 +49,9 @@ class Source(BaseModel):
 
 def read_source(source: Source) -> list[Labelled]:
     """Every row, graded or not."""
-    photographs = [_identified(photograph, source) for photograph in _read_list(source)]
+    photographs = [
+        _identified(photograph, source) for photograph in (_read_set if source.layout else _read_list)(source)
+    ]
     if not photographs:
         raise ConfigError(f"{source.path} lists no photograph")
     return once_each(photographs)
@@ -64,7 +67,16 @@ def once_each(photographs: Iterable[Labelled]) -> list[Labelled]:
     return list(firsts.values())
 
 
+def _read_set(source: Source) -> Iterator[Labelled]:
+    for name, layout in LAYOUTS.items():
+        if plain(name) == plain(source.layout or ""):
+            return layout.read(source.path, source.name or name)
+    raise ConfigError(f"there is no layout '{source.layout}'; choose from {', '.join(LAYOUTS)}")
+
+
 def _read_list(source: Source) -> Iterator[Labelled]:
+    if source.path.is_dir():
+        raise ConfigError(f"{source.path} is a folder; give a list of its photographs, or name its layout")
     collection = source.name or source.path.resolve().parent.name
     for row in read_table(source.path, _COLUMNS, required=("file", "grade")):
         if plain(row["split"]) not in _SPLITS:

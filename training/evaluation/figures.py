@@ -9,7 +9,7 @@ import numpy as np
 from screening.findings import Grade, Status
 from screening.model.manifest import Manifest
 from screening.model.tasks import Task
-from training.evaluation.bootstrap import Bootstrap, Classes, Estimate, auc, calibration_error, kappa, mean
+from training.evaluation.bootstrap import Bootstrap, Classes, Estimate, Flags, auc, calibration_error, kappa, mean
 from training.evaluation.results import UNKNOWN, Answers, Result, labels
 
 Figures = dict[str, Estimate]
@@ -102,6 +102,12 @@ def member_answers(results: Sequence[Result], manifest: Manifest) -> dict[str, A
 
 def service_figures(results: Sequence[Result], answers: Answers, bootstrap: Bootstrap) -> Figures:
     """What the service would do, out of every photograph: one without a grade is neither referred nor cleared."""
+    shares = service_shares(results, answers)
+    return {name: bootstrap.share(*shares[name]) for name in SERVICE_TITLES if name in shares and shares[name][0].any()}
+
+
+def service_shares(results: Sequence[Result], answers: Answers) -> dict[str, tuple[Flags, Flags]]:
+    """For each figure, the photographs that it is out of, and those that it counts."""
     truths = [result.row.truth for result in results]
     listed = np.array([truth is not None for truth in truths])
     lowest, highest = np.array([(truth.lowest, truth.highest) if truth else (0, max(Grade)) for truth in truths]).T
@@ -123,7 +129,7 @@ def service_figures(results: Sequence[Result], answers: Answers, bootstrap: Boot
             "moderate_urgent": (referable & (highest == Grade.MODERATE), urgent),
             "unlabelled_referred": (~listed, referred),
         }
-    return {name: bootstrap.share(*shares[name]) for name in SERVICE_TITLES if name in shares and shares[name][0].any()}
+    return shares
 
 
 def _task_figures(truth: Classes, answers: Answers, task: Task, bootstrap: Bootstrap) -> Figures:

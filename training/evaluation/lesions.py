@@ -93,5 +93,5 @@ def _near_lesions(path: Path, field: Field) -> Flags:
         raise ConfigError(f"the mask {path} is not the shape of its photograph")
     if not lesions.any():
         raise ConfigError(f"the mask {path} marks no lesion")
-    distance = cv2.distanceTransform((~lesions).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    distance = cv2.distanceTransform(np.asarray(~lesions, np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     return np.asarray(distance <= REACH * max(width, height))

@@ -1,7 +1,7 @@
 """What a bundle made of each photograph, without the pixels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from screening.engines.base import Engine
 from screening.findings import Finding, Status
 from screening.grading import Verdict
+from screening.imaging.quality import Problem
 from screening.model.bundle import Bundle
-from screening.model.manifest import LOGITS, MEMBER_LOGITS, Floats, Manifest
+from screening.model.manifest import HEAT, LOGITS, MEMBER_LOGITS, Floats, Manifest
 from screening.model.tasks import Task
 from training.data.labelled import Labelled
 from training.evaluation.bootstrap import Classes, Flags, Values
@@ -28,6 +29,16 @@ class Result:
     # (cut,) and (member, cut); None when the graph never saw the photograph, or has no such output.
     logits: Floats | None = None
     member_logits: Floats | None = None
+    problem: Problem | None = None
+    heat_peak: float = 0.0
+
+    def judged(self, manifest: Manifest) -> "Result":
+        """Under these thresholds, which say whether a poor photograph is graded."""
+        if self.logits is None or self.problem is None:
+            return self
+        if Verdict.of(manifest, self.logits, self.problem).gradable:
+            return replace(self, status=Status.GRADED, reason=None)
+        return replace(self, status=Status.UNGRADABLE, reason=self.problem.reason)
 
 
 def observe(rows: Sequence[Labelled], bundle: Bundle, engine: Engine) -> list[Result]:
@@ -38,11 +49,8 @@ def observe(rows: Sequence[Labelled], bundle: Bundle, engine: Engine) -> list[Re
             continue
         # Copies, or each would keep its whole batch alive.
         logits, members = (scored.outputs[n].copy() if n in scored.outputs else None for n in (LOGITS, MEMBER_LOGITS))
-        assert logits is not None
-        if scored.problem and not Verdict.of(bundle.manifest, logits, scored.problem).gradable:
-            results.append(Result(row, Status.UNGRADABLE, scored.problem.reason, logits, members))
-        else:
-            results.append(Result(row, Status.GRADED, None, logits, members))
+        result = Result(row, Status.GRADED, None, logits, members, scored.problem, float(scored.outputs[HEAT].max()))
+        results.append(result.judged(bundle.manifest))
     return results
 
 

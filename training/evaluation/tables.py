@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from screening.model.tasks import Task
 from training.evaluation.bootstrap import Estimate
+from training.evaluation.comparison import Comparison
 from training.evaluation.figures import SERVICE_TITLES, TASK_TITLES, Figures, SetFigures
 from training.evaluation.lesions import LESION_TITLES, REACH, LesionFigures
 
@@ -64,6 +65,14 @@ def lesion_table(lesions: LesionFigures) -> Table:
     missing = f", {lesions.not_scored} with no map" if lesions.not_scored else ""
     title = f"Within {REACH:.0%} of the field's width of a lesion ({lesions.photographs} photographs{missing})"
     return _shares(title, lesions.near_a_lesion, LESION_TITLES)
+
+
+def comparison_table(comparison: Comparison, title: str, before: str, after: str) -> Table:
+    rows = {
+        SERVICE_TITLES[name]: [Cell(Cell.of(share).text, tally(share).text) for share in (each.before, each.after)]
+        for name, each in comparison.items()
+    }
+    return Table(title, [before, after], rows)
 
 
 def _shares(title: str, figures: Figures, titles: Mapping[str, str]) -> Table:

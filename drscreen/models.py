@@ -1,0 +1,140 @@
+"""`drscreen models`."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from drscreen.display import console, printable
+from drscreen.evaluate import show_table
+from screening.config import Settings, load_settings
+from screening.engines.base import Engine
+from screening.engines.choice import open_engine
+from screening.errors import BundleError, ConfigError
+from screening.grading import require_serving
+from screening.model.bundle import Bundle
+from screening.service.models import History, Models, claim_name, fingerprint
+from training.data.labelled import Labelled
+from training.data.seen import unseen
+from training.data.selection import read_rows
+from training.evaluation.comparison import MIN_SEVERE_PATIENTS, compare, graded_rows, objections, require_patients
+from training.evaluation.results import observe
+from training.evaluation.tables import comparison_table
+
+log = logging.getLogger(__name__)
+
+
+def list_models(config: Path | None, *, as_json: bool) -> None:
+    settings = load_settings(config)
+    models = Models(settings)
+    history, line = models.history(), models.line()
+    origins = ["promoted"] * (len(line) - 1) + ["the model setting" if settings.model else "shipped"]
+    listed = [
+        {"name": _name(folder, history), "active": folder == line[0], "origin": origin, "folder": str(folder)}
+        for folder, origin in zip(line, origins, strict=True)
+    ]
+    if as_json:
+        print(json.dumps({"models": listed, "history": history.model_dump(mode="json")["changes"]}))
+        return
+    for model in listed:
+        role = "Active" if model["active"] else "Before that"
+        console.print(printable(f"{role}: {model['name']} ({model['origin']}), in {model['folder']}"))
+    for change in reversed(history.changes):
+        done = "promoted" if change.action == "promote" else "rolled back to"
+        console.print(printable(f"  {change.at.astimezone():%Y-%m-%d %H:%M}  {done} {change.name}"))
+
+
+def _name(folder: Path, history: History) -> str:
+    try:
+        return claim_name(Bundle.open(folder), history).manifest.name
+    except BundleError as error:
+        log.warning("%s", error)
+        return "(unusable)"
+
+
+def promote(
+    config: Path | None,
+    folder: Path,
+    data: Sequence[Path],
+    *,
+    layout: str | None,
+    split: str | None,
+    min_sensitivity: float | None,
+) -> int:
+    """Returns the exit status."""
+    settings, models = _site(config)
+    replaces = models.line()[0]
+    candidate, active = Bundle.open(folder), Bundle.open(replaces)
+    require_serving(candidate.manifest)
+    if fingerprint(candidate) == fingerprint(active):
+        raise ConfigError(f"{folder} is the active model already")
+    rows = _held_out(read_rows(data, layout, split, usual="test"), candidate, active)
+    require_patients(rows, "that neither model has seen", severe=MIN_SEVERE_PATIENTS)
+    after, before = (observe(rows, bundle, _start(bundle, settings)) for bundle in (candidate, active))
+    require_patients(graded_rows(before, after), "whose photographs could be graded", severe=MIN_SEVERE_PATIENTS)
+
+    comparison = compare(before, active.manifest, after, candidate.manifest)
+    patients = len({row.patient for row in rows})
+    title = f"{len(rows)} photographs of {patients} patients"
+    show_table(comparison_table(comparison, title, f"Active: {active.manifest.name}", candidate.manifest.name))
+    if found := objections(comparison, min_sensitivity):
+        console.print("\n  ".join(["Not promoted.", *found]))
+        return 1
+    evidence = {
+        "compared_with": active.manifest.name,
+        "photographs": len(rows),
+        "patients": patients,
+        "min_sensitivity": min_sensitivity,
+        "figures": {name: asdict(difference) for name, difference in comparison.items()},
+    }
+    _announce(models.promote(candidate, replaces, evidence), candidate)
+    if settings.model:
+        console.print("It overrides the model setting, until it is rolled back.")
+    return 0
+
+
+def _held_out(listed: Sequence[Labelled], candidate: Bundle, active: Bundle) -> list[Labelled]:
+    rows = unseen(listed, candidate.seen, active.seen)
+    if not candidate.seen:
+        used = {row.patient for row in rows if row.split != "test"}
+        if not (rows := [row for row in rows if row.patient not in used]):
+            raise ConfigError(
+                f"model {candidate.manifest.name} has no record of whom it was trained on; give the list a split "
+                "column, with 'test' for the patients that it has never seen"
+            )
+    if left_out := len(listed) - len(rows):
+        log.info("leaving out %d photographs, of patients that either model may have seen", left_out)
+    return [row for row in rows if row.truth]
+
+
+def roll_back(config: Path | None) -> None:
+    settings, models = _site(config)
+    replaces, *earlier = models.line()
+    if not earlier:
+        raise ConfigError("there is no promotion to roll back")
+    previous = Bundle.open(earlier[0])
+    require_serving(previous.manifest)
+    _start(previous, settings)
+    _announce(models.roll_back(previous, replaces), previous)
+
+
+def _site(config: Path | None) -> tuple[Settings, Models]:
+    settings = load_settings(config)
+    # Without a file, a new folder here would most likely be one that no service reads.
+    if not (config or settings.data_dir.exists()):
+        raise ConfigError(f"there is no {settings.data_dir}; give the --config that serve uses")
+    models = Models(settings)
+    models.require_owner()
+    return settings, models
+
+
+def _start(bundle: Bundle, settings: Settings) -> Engine:
+    """As a worker will, which also leaves it a TensorRT plan."""
+    return open_engine(bundle, settings.engine, Models(settings).engine_cache)
+
+
+def _announce(name: str, bundle: Bundle) -> None:
+    if name != bundle.manifest.name:
+        console.print(f"Another model has had the name {bundle.manifest.name} here, so this one is called {name}.")
+    console.print(f"Model {name} is active. Running workers use it from their next batch.")

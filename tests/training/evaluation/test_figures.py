@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from screening.findings import Status
+from screening.model.tasks import Task
+from tests.support.graded import plain_manifest, result
+from training.evaluation.bootstrap import Bootstrap, auc, calibration_error, kappa
+from training.evaluation.charts import roc_points
+from training.evaluation.figures import measure
+
+
+def test_figures_agree_with_scikit_learn(bundle):
+    random = np.random.default_rng(0)
+    truth = random.integers(5, size=300)
+    # In steps, so that scores tie.
+    raw = np.round(truth + random.normal(0, 1, 300), 1) + 0.01
+    given, scores = np.clip(np.round(raw), 0, 4), 1 / (1 + np.exp(1.5 - raw))
+    results = [result(n // 2, *pair) for n, pair in enumerate(zip(truth, raw, strict=True))]
+    tasks = measure(results, plain_manifest(bundle)).tasks
+    expected = {
+        "auc": metrics.roc_auc_score(truth >= 2, scores),
+        "sensitivity": metrics.recall_score(truth >= 2, given >= 2),
+        "specificity": metrics.recall_score(truth < 2, given < 2),
+        "accuracy": metrics.accuracy_score(truth, given),
+        "kappa": metrics.cohen_kappa_score(truth, given, weights="quadratic"),
+        "brier": metrics.brier_score_loss(truth >= 2, scores),
+    }
+    figures = tasks[Task.ICDR].figures
+    assert {name: figures[name].value for name in expected} == pytest.approx(expected, abs=1e-4)
+    assert all(figure.low < figure.value < figure.high for figure in map(figures.get, expected))
+    assert np.array_equal(np.array(tasks[Task.ICDR].confusion)[:, :5], metrics.confusion_matrix(truth, given))
+    three = [np.digitize(grades, (1, 3)) for grades in (truth, given)]
+    assert tasks[Task.THREE_CLASS].figures["accuracy"].value == pytest.approx(metrics.accuracy_score(*three), abs=1e-4)
+    curve = metrics.roc_curve(truth >= 2, scores, drop_intermediate=False)[:2]
+    assert np.allclose(np.array(roc_points(scores, truth >= 2))[:, ::-1], curve)
+
+
+def test_a_resample_is_the_statistic_under_its_weights():
+    random = np.random.default_rng(1)
+    truth, given, weights = random.integers(5, size=(3, 80))
+    as_drawn = weights[None].astype(float)
+    assert auc(given / 4, truth >= 2)(as_drawn) == pytest.approx(
+        metrics.roc_auc_score(truth >= 2, given, sample_weight=weights)
+    )
+    assert kappa(truth, given)(as_drawn) == pytest.approx(
+        metrics.cohen_kappa_score(truth, given, weights="quadratic", sample_weight=weights)
+    )
+
+
+def test_calibration_error_is_the_gap_in_each_bin():
+    error = calibration_error(np.array([0.25, 0.25, 0.25, 0.25, 1.0]), np.array([1, 0, 0, 0, 0], bool))
+    assert error(np.ones((1, 5))) == pytest.approx(0.2)
+
+
+def test_more_photographs_of_the_same_patients_do_not_narrow_an_interval():
+    hits, patients = np.arange(100) < 70, np.arange(100).astype(str)
+    once = Bootstrap(list(patients)).share(np.ones(100, bool), hits)
+    often = Bootstrap(list(patients.repeat(8))).share(np.ones(800, bool), hits.repeat(8))
+    assert (once.low, once.high) == (often.low, often.high) == pytest.approx((0.61, 0.79), abs=0.015)
+
+
+def test_no_miss_among_few_patients_is_not_certainty():
+    everyone = np.ones(10, bool)
+    assert Bootstrap(list("abcdefghij")).share(everyone, ~everyone).high == pytest.approx(0.3085, abs=1e-4)
+
+
+def test_a_photograph_without_a_grade_is_counted_and_is_neither_referred_nor_cleared(bundle):
+    results = [result(1, 3, 3), result(2, 3, 0, Status.UNGRADABLE), result(3, 3, None), result(4, 0, 0)]
+    figures = measure([*results, result(5, None, 2)], plain_manifest(bundle))
+    tallies = {name: (share.count, share.of) for name, share in figures.service.items()}
+    assert (tallies["not_graded"], tallies["referable_referred"], tallies["severe_cleared"]) == ((2, 4), (1, 3), (0, 3))
+    assert tallies["unlabelled_referred"] == (1, 1)
+    assert (figures.photographs, sum(refusal.photographs for refusal in figures.refusals)) == (5, 2)
+    assert figures.tasks[Task.ICDR].confusion[3] == [0, 0, 0, 1, 0, 2]

@@ -1,0 +1,93 @@
+"""How the papers' nine sets are published, and which ICDR grades their own labels allow."""
+
+from pathlib import Path
+
+from training.data.labelled import Truth
+from training.data.published import Coded, Layout, LesionMaps, LesionWords, Listed, Named, Part
+
+_HEALTHY, _PROLIFERATIVE = Truth(0, 0), Truth(4, 4)
+_ANY_DISEASE, _NON_PROLIFERATIVE, _REFERABLE = Truth(1, 4), Truth(1, 3), Truth(2, 4)
+# A small red dot is a microaneurysm (grade 1) or a haemorrhage (grade 2).
+_RED_DOTS = {"redsmalldots": Truth(1, 2)}
+_LARGER_LESIONS = ("hemorrhages", "hardexudates", "softexudates")
+# Messidor counts lesions. By custom its grades 2 and 3 are referable; 3 holds everything from five haemorrhages up.
+_MESSIDOR = (Truth(0, 0, 0), Truth(1, 1, 1), Truth(2, 2, 2), Truth(2, 4, 3))
+_EYEPACS_NAME = r"(?P<patient>\d+)_(left|right)"
+_IDRID_COLUMNS = ("image name", "retinopathy grade")
+_UOA_HEALTHY = {*range(101, 130), *range(144, 167), 170, 175, 180, 181}
+_UOA_PROLIFERATIVE = {82, *range(95, 101), 131, 167, *range(176, 179), *range(182, 193), *range(194, 201)}
+
+
+def _uoa(photograph: Path) -> Truth:
+    number = int(photograph.stem)
+    return (
+        _HEALTHY if number in _UOA_HEALTHY else _PROLIFERATIVE if number in _UOA_PROLIFERATIVE else _NON_PROLIFERATIVE
+    )
+
+
+LAYOUTS = {
+    "eyepacs": Layout(
+        (
+            Part(f"train/{_EYEPACS_NAME}", Listed("trainLabels.csv", "image", "level")),
+            Part(f"test/{_EYEPACS_NAME}", Listed("retinopathy_solution.csv", "image", "level"), "test"),
+        )
+    ),
+    "messidor": Layout(
+        (
+            Part(
+                r"\d{8}_\d+_\d+_PP",
+                Listed(
+                    r"Annotation.Base\d+.xlsx?",
+                    "image name",
+                    "retinopathy grade",
+                    _MESSIDOR,
+                    test=("ophthalmologic department", "laribois"),
+                ),
+            ),
+        )
+    ),
+    "messidor-2": Layout(
+        (Part("IMAGES/[^/]+", Listed("messidor_data.csv", "image_id", "adjudicated_dr_grade")),), pairs="messidor-2.csv"
+    ),
+    "diaretdb0": Layout(
+        (
+            Part(
+                r"diaretdb0_fundus_images/image\d+",
+                LesionWords(
+                    "diaretdb0_groundtruths/{name}.dot",
+                    {"neovascularisation": _PROLIFERATIVE, **dict.fromkeys(_LARGER_LESIONS, Truth(2, 3)), **_RED_DOTS},
+                ),
+            ),
+        )
+    ),
+    "diaretdb1": Layout(
+        (
+            Part(
+                r"ddb1_fundusimages/image\d+",
+                LesionMaps(
+                    "ddb1_groundtruth/{lesion}/{name}.png",
+                    {**dict.fromkeys(_LARGER_LESIONS, _REFERABLE), **_RED_DOTS},
+                    # The set's own confidence level of 0.75, where four experts make 252.
+                    agreed=189,
+                ),
+            ),
+        )
+    ),
+    "stare": Layout(
+        (Part(r"im\d{4}", Coded("all-mg-codes.txt", {"8": _PROLIFERATIVE, "7": _NON_PROLIFERATIVE, "0": _HEALTHY})),)
+    ),
+    "idrid": Layout(
+        (
+            Part(r"a. Training Set/IDRiD_\d{3}", Listed("[^/]*Grading_Training Labels.csv", *_IDRID_COLUMNS)),
+            Part(r"b. Testing Set/IDRiD_\d{3}", Listed("[^/]*Grading_Testing Labels.csv", *_IDRID_COLUMNS), "test"),
+        )
+    ),
+    "e-ophtha": Layout(
+        (
+            Part("EX/(?P<patient>[^/]+)/[^/]+", Named(lambda _: _REFERABLE)),
+            Part("MA/(?P<patient>[^/]+)/[^/]+", Named(lambda _: _ANY_DISEASE)),
+            Part("healthy/(?P<patient>[^/]+)/[^/]+", Named(lambda _: _HEALTHY)),
+        )
+    ),
+    "uoa-dr": Layout((Part(r"(?P<number>\d{1,3})/(?P=number)", Named(_uoa)),)),
+}

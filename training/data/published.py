@@ -1,0 +1,196 @@
+"""Read a published set's folder, as its layout declares it."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from screening.errors import ConfigError
+from screening.table import plain, read_table
+from training.data.grades import parse_grade
+from training.data.labelled import Labelled, Split, Truth
+
+log = logging.getLogger(__name__)
+
+# Sets are often converted, so a photograph is known by its name alone.
+_PICTURE = r"\.(jpe?g|png|tiff?|webp|ppm)"
+
+
+@dataclass(frozen=True)
+class Download:
+    """Every file in a folder, at any depth."""
+
+    folder: Path
+    files: list[Path]
+
+    @classmethod
+    def of(cls, folder: Path) -> "Download":
+        if not folder.is_dir():
+            raise ConfigError(f"{folder} is not a folder; a layout reads the folder that its set was unpacked in")
+        walk = os.walk(folder.absolute(), followlinks=True)
+        return cls(folder, sorted(Path(at, name) for at, _, names in walk for name in names if name[0] != "."))
+
+    def find(self, pattern: str) -> dict[Path, re.Match[str]]:
+        """The files whose paths end so, in any case."""
+        ending = re.compile(f"/(?:{pattern})$", re.IGNORECASE)
+        return {file: found for file in self.files if (found := ending.search(file.as_posix()))}
+
+    def require(self, pattern: str, purpose: Path) -> Path:
+        if not (found := self.find(pattern)):
+            raise ConfigError(f"{self.folder} has no file like {pattern}, to grade {purpose.name}")
+        return next(iter(found))
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    truth: Truth | None
+    place: str
+    split: Split | None = None
+
+
+Grades = Callable[[Download, Sequence[Path]], Iterator[Entry]]
+
+
+@dataclass(frozen=True)
+class Part:
+    # How a photograph's path ends, without its extension. A group named `patient` says whose it is.
+    photographs: str
+    grades: Grades
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    parts: tuple[Part, ...]
+    # A table with one row for each patient, whose columns `left` and `right` name photographs.
+    pairs: str | None = None
+
+    def read(self, folder: Path, collection: str) -> Iterator[Labelled]:
+        download = Download.of(folder)
+        paired, done = self._patients(download), set()
+        for part in self.parts:
+            found = download.find(f"(?:{part.photographs}){_PICTURE}")
+            for entry in part.grades(download, list(found)) if found else ():
+                patient = found[entry.path].groupdict().get("patient") or paired.get(_name(entry.path), "")
+                # A photograph that two parts hold belongs to the first.
+                if (key := (part.split, patient, _name(entry.path))) not in done:
+                    done.add(key)
+                    split = entry.split or part.split
+                    yield Labelled(entry.path, collection, patient, split, entry.place, truth=entry.truth)
+        if not done:
+            raise ConfigError(f"{folder} has no graded photograph like {self.parts[0].photographs}")
+
+    def _patients(self, download: Download) -> dict[str, str]:
+        if not self.pairs:
+            return {}
+        eyes = {"left": (), "right": ()}
+        rows = read_table(download.require(self.pairs, download.folder), eyes, required=eyes)
+        return {_name(row[eye]): str(number) for number, row in enumerate(rows, start=1) for eye in eyes}
+
+
+def _name(file: Path | str) -> str:
+    return Path(file).stem.lower()
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Grades in tables."""
+
+    tables: str
+    file: str
+    grade: str
+    # What each of the set's own grades means. By default they are ICDR grades.
+    scale: tuple[Truth, ...] = ()
+    # A column, and a word in it that marks a test row.
+    test: tuple[str, str] | None = None
+
+    def __call__(self, download: Download, photographs: Sequence[Path]) -> Iterator[Entry]:
+        by_name = {_name(path): path for path in photographs}
+        columns = dict.fromkeys((self.file, self.grade, *(self.test or ())[:1]), ())
+        if not (tables := download.find(self.tables)):
+            log.warning("leaving out %d photographs: %s has no %s", len(photographs), download.folder, self.tables)
+        for row in (row for table in tables for row in read_table(table, columns, required=(self.file, self.grade))):
+            if not (path := by_name.get(_name(row[self.file]))):
+                raise ConfigError(f"{row.place}: there is no photograph '{row[self.file]}'")
+            truth = parse_grade(row[self.grade], row.place)
+            if truth and self.scale:
+                if truth.lowest >= len(self.scale):
+                    raise ConfigError(f"{row.place}: this set's grades end at {len(self.scale) - 1}")
+                truth = self.scale[truth.lowest]
+            tested = self.test and self.test[1] in plain(row[self.test[0]])
+            yield Entry(path, truth, row.place, "test" if tested else None)
+
+
+@dataclass(frozen=True)
+class Named:
+    """Grades that follow from a photograph's path."""
+
+    truth: Callable[[Path], Truth | None]
+
+    def __call__(self, download: Download, photographs: Sequence[Path]) -> Iterator[Entry]:
+        return (Entry(path, self.truth(path), str(path)) for path in photographs)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """One text file, each line of which starts with a photograph's name and its diagnoses' numbers."""
+
+    file: str
+    # The first that a photograph has decides. With none of them, it has no grade.
+    diagnoses: Mapping[str, Truth]
+
+    def __call__(self, download: Download, photographs: Sequence[Path]) -> Iterator[Entry]:
+        by_name, file = {_name(path): path for path in photographs}, download.require(self.file, photographs[0])
+        for number, line in enumerate(file.read_text(encoding="latin-1").splitlines(), start=1):
+            # The file also has lines for photographs that were lost.
+            if (found := re.match(r'(\w+)([\s\d"]*)', line)) and (path := by_name.get(_name(found[1]))):
+                codes = re.findall(r"\d+", found[2])
+                truth = next((truth for code, truth in self.diagnoses.items() if code in codes), None)
+                yield Entry(path, truth, f"{file}, line {number}")
+
+
+@dataclass(frozen=True)
+class LesionWords:
+    """A text file for each photograph, which names the kinds of lesion in it."""
+
+    # With {name} for the photograph's.
+    file: str
+    # The first that a photograph has decides.
+    lesions: Mapping[str, Truth]
+
+    def __call__(self, download: Download, photographs: Sequence[Path]) -> Iterator[Entry]:
+        for path in photographs:
+            file = download.require(self.file.format(name=re.escape(path.stem)), path)
+            words = set(file.read_text(encoding="latin-1").lower().split())
+            if not words or words - {*self.lesions, "n/a"}:
+                raise ConfigError(f"{file}, line 1: each word must be n/a, or one of {', '.join(self.lesions)}")
+            yield Entry(path, next((t for word, t in self.lesions.items() if word in words), Truth(0, 0)), str(file))
+
+
+@dataclass(frozen=True)
+class LesionMaps:
+    """A picture for each photograph and kind of lesion, brighter where more of the set's experts marked one."""
+
+    # With {lesion} and {name}.
+    file: str
+    # The first that the experts agree on decides. A photograph with only weaker marks has no grade.
+    lesions: Mapping[str, Truth]
+    agreed: int
+
+    def __call__(self, download: Download, photographs: Sequence[Path]) -> Iterator[Entry]:
+        for path in photographs:
+            patterns = (self.file.format(lesion=lesion, name=re.escape(path.stem)) for lesion in self.lesions)
+            peaks = [_brightest(download.require(pattern, path)) for pattern in patterns]
+            agreed = (truth for truth, peak in zip(self.lesions.values(), peaks, strict=True) if peak >= self.agreed)
+            yield Entry(path, next(agreed, None if any(peaks) else Truth(0, 0)), str(path))
+
+
+def _brightest(file: Path) -> int:
+    with Image.open(file) as picture:
+        return int(np.max(picture.convert("L")))
