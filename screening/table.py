@@ -31,10 +31,13 @@ class Row:
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def path(self, column: str) -> Path:
+        """The path that a cell names, relative to the table."""
+        return self.table.parent / self[column].replace("\\", "/")
+
     def file(self, column: str) -> Path:
-        """The file that a cell names, relative to the table."""
-        path = self.table.parent / self[column].replace("\\", "/")
-        if not path.is_file():
+        """That path, which must be a file."""
+        if not (path := self.path(column)).is_file():
             raise ConfigError(f"{self.place}: there is no file '{self[column]}'")
         return path
 

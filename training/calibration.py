@@ -14,6 +14,7 @@ from screening.model.bundle import Bundle
 from screening.model.manifest import Calibration, Floats, Thresholds
 from screening.model.tasks import Task
 from training.data.labelled import Labelled
+from training.evaluation.bootstrap import auc
 from training.evaluation.results import Result, observe
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ SENSITIVITY = 0.90
 CONFIDENT_FALSE_POSITIVES = 0.01
 # On each side of a cut.
 MIN_CASES = 10
+# A set with this many positive photographs must reach the sensitivity by itself.
+MIN_SET_CASES = 30
 # A network that ranks eyes backwards is not to be rescued by turning its scores round.
 _MIN_SCALE = 0.01
 
@@ -45,7 +48,7 @@ def calibrated(bundle: Bundle, engine: Engine, photographs: Sequence[Labelled]) 
 def refitted(bundle: Bundle, results: Sequence[Result]) -> Bundle:
     """The bundle, fitted to its own results for photographs that all have a class."""
     manifest, task = bundle.manifest, bundle.manifest.task
-    logits, peaks, classes = [], [], []
+    logits, peaks, classes, sets = [], [], [], []
     for result in results:
         if result.logits is None:
             log.warning("%s: left out of calibration as %s: %s", result.row.place, result.status, result.reason)
@@ -53,16 +56,19 @@ def refitted(bundle: Bundle, results: Sequence[Result]) -> Bundle:
             logits.append(result.logits)
             peaks.append(result.heat_peak)
             classes.append(result.row.label(task))
+            sets.append(result.row.collection)
     labels = np.array(classes, np.int64)
     calibration = fit_calibration(np.array(logits), labels, task, manifest.calibration)
     probabilities = calibration.probabilities(np.array(logits)).round(4)
-    thresholds = fit_thresholds(probabilities, labels, task, manifest.thresholds)
-    positive, flagged = labels > task.decisive, probabilities[:, task.decisive] >= thresholds.at_least[task.decisive]
+    thresholds = fit_thresholds(probabilities, labels, task, manifest.thresholds, sets)
+    positive, scores = labels > task.decisive, probabilities[:, task.decisive]
+    flagged = scores >= thresholds.at_least[task.decisive]
     validation = {
         "sets": sorted({result.row.collection for result in results}),
         "photographs": len(labels),
         "not_scored": len(results) - len(labels),
         "positive": int(positive.sum()),
+        "auc": round(float(auc(scores, positive)(np.ones((1, len(labels))))[0]), 4),
         "sensitivity": round(float(flagged[positive].mean()), 4),
         "specificity": round(float((~flagged[~positive]).mean()), 4),
         "cuts_not_fitted": [grade for cut, grade in enumerate(task.cuts) if not _supported(labels > cut)],
@@ -113,7 +119,11 @@ def _supported(reached: NDArray[np.bool_]) -> bool:
 
 
 def fit_thresholds(
-    probabilities: Scores, labels: Labels, task: Task = Task.ICDR, old: Thresholds | None = None
+    probabilities: Scores,
+    labels: Labels,
+    task: Task = Task.ICDR,
+    old: Thresholds | None = None,
+    sets: Sequence[str] = (),
 ) -> Thresholds:
     """Referral and urgency for sensitivity first; the cuts that change no outcome for agreement."""
     at_least = list(old.at_least) if old else [0.5] * len(task.cuts)
@@ -121,6 +131,10 @@ def fit_thresholds(
     cases = scores[labels > decisive]
     # With this margin, the lower end of sensitivity's 95% Wilson interval still reaches the target.
     at_least[decisive] = _sensitive(cases, SENSITIVITY + 1.96 * np.sqrt(SENSITIVITY * (1 - SENSITIVITY) / len(cases)))
+    # An easy camera must not hide the misses of a hard one.
+    for name in set(sets):
+        if len(own := scores[(labels > decisive) & (np.array(sets) == name)]) >= MIN_SET_CASES:
+            at_least[decisive] = min(at_least[decisive], _sensitive(own, SENSITIVITY))
     for cut, grade in enumerate(task.cuts):
         if cut == decisive or not _supported(reached := labels > cut):
             continue
@@ -154,7 +168,7 @@ def _platt(logits: Floats, positive: NDArray[np.bool_]) -> tuple[float, float]:
 
 def _sensitive(cases: Scores, sensitivity: float) -> float:
     """The highest threshold that catches this share of the cases."""
-    missed = max(0, int(len(cases) * (1 - sensitivity)))
+    missed = max(0, int(round(len(cases) * (1 - sensitivity), 6)))
     return float(np.clip(np.sort(cases)[missed], 1e-4, 0.9999))
 
 

@@ -49,11 +49,11 @@ def _from_table(table: Path, rows: Sequence[Labelled], task: Task) -> Iterator[t
     names = [f"p_ge{grade}" for grade in task.cuts]
     columns = {"file": PHOTOGRAPH_COLUMNS["file"], **dict.fromkeys(names, ())}
     lines = {Path(line["file"].replace("\\", "/")).parts: line for line in read_table(table, columns, columns)}
-    claimed: dict[int, Labelled] = {}
+    claimed: dict[str, Labelled] = {}
     for row in rows:
         parts = Path(os.path.abspath(row.path)).parts
         if line := next((lines[parts[start:]] for start in range(len(parts)) if parts[start:] in lines), None):
-            if (first := claimed.setdefault(line.line, row)) is not row:
+            if (first := claimed.setdefault(line.place, row)) is not row:
                 raise ConfigError(f"{line.place}: '{line['file']}' could be {first.path} or {row.path}")
             yield row, np.array([_probability(line, name) for name in names])
     if not claimed:

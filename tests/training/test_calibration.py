@@ -30,3 +30,13 @@ def test_the_referral_threshold_holds_its_sensitivity_on_new_cases():
 def test_too_few_photographs_are_refused():
     with pytest.raises(ConfigError, match="it takes 10 below grade 2 and 10 of grade 2 or worse"):
         fit_calibration(*overconfident(0, count=15))
+
+
+@pytest.mark.parametrize(("cases", "protected"), [(30, True), (29, False)])
+def test_a_hard_set_with_enough_cases_reaches_the_sensitivity_by_itself(cases, protected):
+    easy, hard = np.linspace(0.6, 0.99, 2000), np.linspace(0.1, 0.5, cases)
+    scores = np.concatenate([easy, hard, np.full(50, 0.01)])
+    grades = np.array([2] * (2000 + cases) + [0] * 50)
+    sets = ["easy"] * 2000 + ["hard"] * (cases + 50)
+    threshold = fit_thresholds(np.stack([scores] * 4, axis=1), grades, sets=sets).at_least[1]
+    assert (hard >= threshold).mean() == (0.9 if protected else 0)

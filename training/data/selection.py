@@ -5,16 +5,16 @@ from pathlib import Path
 
 from screening.errors import ConfigError
 from training.data.labelled import Labelled, Split
-from training.data.sources import Source, once_each, read_source
+from training.data.sources import Source, identified, listed, once_each
 
 
 def read_rows(paths: Sequence[Path], layout: str | None, split: str | None, usual: Split | None) -> list[Labelled]:
     """Each source's rows of `split`, or 'all'. By default, its `usual` rows if it has splits, and otherwise all."""
     chosen: list[Labelled] = []
     for path in paths:
-        rows = read_source(Source(path=path, layout=layout))
+        rows = listed(source := Source(path=path, layout=layout))
         wanted = split or (usual if any(row.split for row in rows) else None) or "all"
         if not (rows := [row for row in rows if wanted in ("all", row.split)]):
             raise ConfigError(f"{path} has no '{wanted}' row; choose other rows with --split, such as --split all")
-        chosen += rows
+        chosen += identified(rows, source)
     return once_each(chosen)

@@ -1,7 +1,8 @@
 """Read graded photographs from a list, or from a published set's folder."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -49,12 +50,22 @@ class Source(BaseModel):
 
 def read_source(source: Source) -> list[Labelled]:
     """Every row, graded or not."""
-    photographs = [
-        _identified(photograph, source) for photograph in (_read_set if source.layout else _read_list)(source)
-    ]
-    if not photographs:
+    return identified(listed(source), source)
+
+
+def listed(source: Source) -> list[Labelled]:
+    """The rows as written, with no look at their files."""
+    if not (rows := list((_read_set if source.layout else _read_list)(source))):
         raise ConfigError(f"{source.path} lists no photograph")
-    return once_each(photographs)
+    return rows
+
+
+def identified(rows: Sequence[Labelled], source: Source) -> list[Labelled]:
+    """Some of a source's listed rows, ready for use: each has its file and its patient."""
+    if missing := [row for row in rows if not os.path.isfile(row.path)]:
+        others = f", and {len(missing) - 1} more are missing" if missing[1:] else ""
+        raise ConfigError(f"{missing[0].place}: there is no file '{missing[0].path}'{others}")
+    return once_each(_identified(row, source) for row in rows)
 
 
 def once_each(photographs: Iterable[Labelled]) -> list[Labelled]:
@@ -82,7 +93,7 @@ def _read_list(source: Source) -> Iterator[Labelled]:
         if plain(row["split"]) not in _SPLITS:
             raise ConfigError(f"{row.place}: split '{row['split']}' is not one of train, val, test")
         yield Labelled(
-            row.file("file"),
+            row.path("file"),
             collection,
             patient=row["patient"],
             split=_SPLITS[plain(row["split"])],

@@ -72,7 +72,7 @@ def test_a_spreadsheet_is_read_from_every_visible_sheet_that_has_the_headings(fo
     [
         ("file,patient\na.jpg,1", "no line with the headings file, grade"),
         ("file,grade\n", "lists no photograph"),
-        ("file,grade\n\nz.jpg,1", "list.csv, line 3: there is no file 'z.jpg'"),
+        ("file,grade\n\nz.jpg,1", "list.csv, line 3: there is no file '.*z.jpg'"),
         ("file,grade\na.jpg,5", "line 2: grade '5'"),
         ("file,grade,split\na.jpg,1,later", "line 2: split 'later'"),
         ("file,grade\na.jpg,1\n./a.jpg,2", "line 3: the same photograph has another grade.*line 2"),
