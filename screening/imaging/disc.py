@@ -16,6 +16,9 @@ from screening.imaging.surroundings import is_crowded
 _THUMBNAIL = 512
 # Levels by which the field must differ from the margin; JPEG noise in a margin stays below this.
 _CONTRAST = 8
+# A halo is dimmer than this share of the field's brightness, and the field is most of what the two cover.
+_HALO = 0.13
+_LEAST_INSIDE_HALO = 0.82
 # A margin is black, grey or white, so its channels lie no further apart than this.
 _NEUTRAL = 24
 # A disc fills 79% of its box, and about 93% when a third of its height is cut off.
@@ -116,7 +119,7 @@ def _without_bars(area: Field) -> Field:
     """Trim grey bars, captions and all. One along a single side would hide the margin's shade, or join the field."""
     pixels = area.pixels
     corners = pixels[[0, 0, -1, -1], [0, -1, 0, -1]]
-    if corners.max() <= _NEUTRAL and np.ptp(corners) <= _CONTRAST:
+    if corners.max() <= _CONTRAST:
         return area
     step = max(1, max(pixels.shape[:2]) // _THUMBNAIL)
     top, bottom = _longest_between_bars(pixels[:, ::step])
@@ -160,8 +163,26 @@ def _largest_shape(thumbnail: Pixels) -> NDArray[np.int32] | None:
     margin = np.median(np.reshape(corners, (-1, 3)), axis=0)
     if np.ptp(margin) > _NEUTRAL:
         return None
-    background = cv2.inRange(thumbnail, margin - _CONTRAST, margin + _CONTRAST)
-    # Opening removes burnt-in text and the specks that would join it to the field.
-    shape = cv2.morphologyEx(cv2.bitwise_not(background), cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
+    red, green, blue = cv2.split(cv2.absdiff(thumbnail, (*margin.round(), 0)))
+    difference = cv2.max(cv2.max(red, green), blue)
+    shape = _without_halo(difference, _differing(difference, _CONTRAST))
     contour = largest_contour(shape)
     return None if contour is None else without_notes(shape, contour)
+
+
+def _differing(difference: NDArray[Any], levels: float) -> NDArray[Any]:
+    _, shape = cv2.threshold(difference, levels, 255, cv2.THRESH_BINARY)
+    # Opening removes burnt-in text and the specks that would join it to the field.
+    return cv2.morphologyEx(shape, cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
+
+
+def _without_halo(difference: NDArray[Any], shape: NDArray[Any]) -> NDArray[Any]:
+    """Some cameras scatter light past the rim. Unlike a field that fades, a halo ends inwards at a steep edge."""
+    levels = _HALO * cv2.mean(difference, shape)[0]
+    if levels <= _CONTRAST:
+        return shape
+    tight = _differing(difference, levels)
+    area = cv2.countNonZero(tight)
+    if not _LEAST_INSIDE_HALO < area / cv2.countNonZero(shape) < 0.995:
+        return shape
+    return tight if cv2.countNonZero(_differing(difference, 1.5 * levels)) > 0.99 * area else shape

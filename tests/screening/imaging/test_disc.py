@@ -111,3 +111,15 @@ def test_the_heat_lies_on_the_lesion_and_a_healthy_eye_stays_unpainted(grader, t
     rows, columns = np.nonzero(marked.overlay()[..., 2] > clean.overlay()[..., 2] + 30.0)
     assert np.hypot(columns.mean() / SIDE - 950 / 1411, rows.mean() / SIDE - 400 / 1411) < 0.04
     assert np.abs(clean.overlay().astype(int) - decode_picture(clean.jpeg, SIDE).pixels).max() <= 8
+
+
+def test_light_scattered_past_the_rim_is_no_part_of_the_field():
+    picture = margin(camera.pixels("healthy"), 0)
+    glowing = np.maximum(picture, cv2.stackBlur(picture, (401, 401)) // 6)
+    assert find_field(glowing).bounds == pytest.approx(find_field(picture).bounds, abs=0.003)
+
+
+def test_a_shadow_stays_in_the_field():
+    picture = camera.pixels("healthy")
+    shaded = picture * np.interp(np.arange(1411), (100, 500), (0.07, 1))[:, None]
+    assert find_field(shaded.astype(np.uint8)).bounds == pytest.approx(find_field(picture).bounds, abs=0.01)
