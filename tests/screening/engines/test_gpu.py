@@ -31,7 +31,7 @@ def gpu(request, bundle, tmp_path_factory):
 @pytest.mark.parametrize("size", [1, 2, 16, 17, 32, 70])
 def test_any_batch_size_matches_pytorch(gpu, bundle, size):
     rows = np.random.default_rng(size).integers(3, size=size)
-    outputs = gpu[1].run({"disc_512": bundle.parity["disc_512"][rows]})
+    outputs = gpu[1].run({port.name: bundle.parity[port.name][rows] for port in bundle.manifest.inputs})
     probabilities = bundle.manifest.calibration.probabilities
     assert np.abs(probabilities(outputs["logits"]) - probabilities(bundle.parity["logits"][rows])).max() <= 0.02
     assert np.corrcoef(outputs["heat"].ravel(), bundle.parity["heat"][rows].ravel())[0, 1] >= 0.999
