@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from screening.errors import ConfigError, UnreadableError
-from screening.findings import Finding
+from screening.findings import Finding, Grade
 from screening.imaging import quality
 from screening.imaging.disc import Field
 from screening.loading import load_photograph
@@ -22,9 +22,12 @@ _CLOUDY = ("cataract", "opacity", "low image quality")
 @dataclass(frozen=True)
 class Condition:
     path: Path
-    collection: str
     # The chance that it hides disease; None when the evidence does not say.
     poor: float | None
+    # Whether it is known to be plainly a retina, however poor.
+    recognisable: bool
+    # Severe disease, or another disease: these look least like other retinas.
+    unusual: bool
 
     @property
     def clean(self) -> bool:
@@ -50,7 +53,13 @@ def _assess(labelled: Labelled) -> Condition | None:
     photograph = load_photograph(labelled.path)
     if isinstance(photograph, Finding) or photograph.field.outline is None:
         return None
-    return Condition(labelled.path, labelled.collection, _poor(labelled, quality.find_problem(photograph.field)))
+    measured = quality.find_problem(photograph.field)
+    # The list says that it is a retina, so the measurements were misled by scars or pigment.
+    if measured in (quality.NO_RETINA, quality.ODD_COLOURS):
+        measured = None
+    severe = bool(labelled.truth and labelled.truth.lowest >= Grade.SEVERE)
+    recognisable = severe or not measured or measured.flaw is quality.Flaw.POOR
+    return Condition(labelled.path, _poor(labelled, measured), recognisable, unusual=severe or not labelled.truth)
 
 
 def _poor(labelled: Labelled, measured: quality.Problem | None) -> float | None:

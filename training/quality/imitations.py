@@ -183,7 +183,8 @@ def wide_field(random: Random, retinas: Retinas) -> Field:
         edge, shade = paint.pick(random, (40, SIDE - 40)), paint.grey(paint.pick(random, (10, 10, 170)))
         step = random.normal(0, 3), np.sign(SIDE / 2 - edge) * random.uniform(5, 14)
         paint.stroke(random, picture, (root, edge), step, shade, int(random.integers(1, 5)))
-    mask = paint.oval(paint.pick(random, (1, 1, 1.25)), random.uniform(0.68, 1))
+    # Some are round, or the shape of the field would give every one away.
+    mask = paint.oval(paint.pick(random, (1, 1, 1.25)), min(1, random.uniform(0.68, 1.25)))
     return find_field(cameras.developed(random, picture, mask))
 
 

@@ -25,8 +25,11 @@ class QualityNetwork(nn.Module):
         # MobileNets keep a wide layer after their pooling, which `forward_features` never runs.
         trunk.prune_intermediate_layers(prune_head=True)
         self.backbone = Backbone(trunk)
-        self.local = nn.Sequential(nn.Conv2d(trunk.num_features, _HIDDEN, 1), nn.ReLU())
-        self.head = nn.Sequential(nn.Linear(2 * _HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, len(Sign)))
+        self.local = nn.Sequential(nn.Conv2d(trunk.num_features, _HIDDEN, 1), nn.BatchNorm2d(_HIDDEN), nn.ReLU())
+        last = nn.Linear(_HIDDEN, len(Sign))
+        self.head = nn.Sequential(nn.Linear(2 * _HIDDEN, _HIDDEN), nn.ReLU(), last)
+        # Most signs are rare. Starting at even odds, the first steps would spend the pretrained features on that.
+        nn.init.constant_(last.bias[2:], -3)
         for name, key in (("mean", "mean"), ("deviation", "std")):
             self.register_buffer(name, 255 * torch.tensor(trunk.pretrained_cfg[key]).view(1, 3, 1, 1))
         # The first two signs decide; the others only explain.

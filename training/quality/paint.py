@@ -80,6 +80,10 @@ def blurred(picture: Pixels, sigma: float) -> Pixels:
     return cast(Pixels, cv2.GaussianBlur(picture, (0, 0), sigma))
 
 
+def sharpened(picture: Pixels, sigma: float, amount: float) -> Pixels:
+    return cast(Pixels, cv2.addWeighted(picture, 1 + amount, blurred(picture, sigma), -amount, 0))
+
+
 def masked(picture: Pixels, mask: NDArray[np.uint8]) -> Pixels:
     return cast(Pixels, cv2.copyTo(picture, mask))
 

@@ -16,9 +16,9 @@ from training.data.labelled import Labelled
 from training.quality import cameras, paint
 from training.quality.conditions import Condition, assess
 from training.quality.imitations import IMITATIONS
-from training.quality.paint import Random
+from training.quality.paint import SIDE, Random
 from training.quality.recipe import QualityRecipe
-from training.quality.spoilers import SPOILERS
+from training.quality.spoilers import SPOILERS, defocus, haze, movement, underexposure
 
 # The target of a sign that nothing is known of.
 UNKNOWN = -1.0
@@ -34,6 +34,7 @@ class QualitySamples(Dataset[tuple[Tensor, Tensor]]):
         # The loader's workers already fill the cores, and OpenCV's threads cannot be stopped after a fork.
         cv2.setNumThreads(0)
         conditions = assess(photographs)
+        conditions += [condition for condition in conditions if condition.unusual]
         self._clean = [condition for condition in conditions if condition.clean]
         self._others = [condition for condition in conditions if not condition.clean] or self._clean
         self._length, self._side, self._seed = len(photographs), recipe.side, seed
@@ -69,8 +70,8 @@ def real(random: Random, condition: Condition) -> Sample:
         return find_field(picture), {Sign.POOR: poor}
     # However little it shows, it is no other kind of image.
     causes = dict.fromkeys((*FAULTS, Sign.FEATURELESS), UNKNOWN)
-    retina = UNKNOWN if condition.poor == 1 else 0
-    return find_field(picture), {**causes, Sign.POOR: poor, Sign.UNUSABLE: retina}
+    unusable = 0 if condition.recognisable else UNKNOWN
+    return find_field(picture), {**causes, Sign.POOR: poor, Sign.UNUSABLE: unusable}
 
 
 def spoiled(random: Random, clean: Condition, strength: float) -> Sample:
@@ -83,7 +84,7 @@ def spoiled(random: Random, clean: Condition, strength: float) -> Sample:
         picture = spoil(random, picture, each)
         targets[sign] = max(targets.get(sign, 0), _hides(each))
     targets[Sign.POOR] = _hides(float(np.linalg.norm(strengths, 3)) if strengths else 0)
-    if strength > 2.4:
+    if strength > 2.2:
         targets[Sign.UNUSABLE] = targets[Sign.FEATURELESS] = UNKNOWN
     # A camera's mask keeps the rim sharp and the margin black; a fault added later does not.
     return find_field(cameras.developed(random, picture, mask if random.random() < 0.75 else None)), targets
@@ -92,6 +93,10 @@ def spoiled(random: Random, clean: Condition, strength: float) -> Sample:
 def imitated(random: Random, clean: Sequence[Condition]) -> Sample:
     imitate, sign = _weighted(random, IMITATIONS)
     field = imitate(random, lambda: _retaken(random, paint.pick(random, clean))[0])
+    if random.random() < 0.2:
+        # Badly taken, another picture must not pass for a poor photograph, which can still be graded.
+        spoil = paint.pick(random, (defocus, movement, underexposure, haze))
+        field = Field(paint.masked(spoil(random, field.square(SIDE), random.uniform(0.3, 1.2)), field.mask(SIDE)), None)
     return field, {Sign.POOR: 1, Sign.UNUSABLE: 1, sign: 1}
 
 

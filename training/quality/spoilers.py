@@ -178,7 +178,7 @@ def missing_part(random: Random, picture: Pixels, strength: float) -> Pixels:
 
 def narrow_field(random: Random, picture: Pixels, strength: float) -> Pixels:
     """Only a piece of the retina, filling the frame."""
-    side = int(SIDE / _at(strength, 1, 1.6, 2.4, 4))
+    side = int(SIDE / _at(strength, 1, 1.8, 2.8, 5))
     top, left = ((SIDE - side) * random.uniform(0.3, 0.7, 2)).astype(int)
     return cast(Pixels, cv2.resize(picture[top : top + side, left : left + side], (SIDE, SIDE)))
 
