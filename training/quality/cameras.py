@@ -58,9 +58,8 @@ def _wider(random: Random) -> tuple[Map, Map]:
 
 def _warped(picture: Pixels, mask: Mask, source: tuple[Map, Map]) -> tuple[Pixels, Mask]:
     x, y = ((paint.enlarged(axis) + 1) * (SIDE / 2) - 0.5 for axis in source)
-    return cast(Pixels, cv2.remap(picture, x, y, cv2.INTER_LINEAR)), cast(
-        Mask, cv2.remap(mask, x, y, cv2.INTER_NEAREST)
-    )
+    warped = cast(Pixels, cv2.remap(picture, x, y, cv2.INTER_LINEAR))
+    return warped, cast(Mask, cv2.remap(mask, x, y, cv2.INTER_NEAREST))
 
 
 def tinted(random: Random, picture: Pixels) -> Pixels:

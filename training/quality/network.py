@@ -1,13 +1,13 @@
 """The quality network."""
 
-from typing import Any, cast
+from typing import cast
 
-import timm
 import torch
 from torch import Tensor, nn
 
 from screening.model.gradability import Sign
-from training.networks import Backbone
+from training.networks.backbone import Backbone, create_network
+from training.quality.paint import SIDE
 
 _HIDDEN = 128
 
@@ -21,7 +21,7 @@ class QualityNetwork(nn.Module):
 
     def __init__(self, architecture: str, pretrained: bool) -> None:
         super().__init__()
-        trunk: Any = timm.create_model(architecture, pretrained=pretrained, num_classes=0)
+        trunk = create_network(architecture, SIDE, pretrained=pretrained, num_classes=0)
         # MobileNets keep a wide layer after their pooling, which `forward_features` never runs.
         trunk.prune_intermediate_layers(prune_head=True)
         self.backbone = Backbone(trunk)

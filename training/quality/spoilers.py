@@ -17,7 +17,7 @@ from training.quality.paint import RADIUS, SIDE, Map, Random, X, Y
 Spoiler = Callable[[Random, Pixels, float], Pixels]
 
 # The middle of the field, with the macula, matters more than its rim.
-_WORTH = (RADIUS < 1) * (1 + 2 * np.exp(-4 * RADIUS**2))
+_WORTH = (RADIUS < 1) * (1 + 5 * np.exp(-6 * RADIUS**2))
 _WHITES = ((255, 255, 255), (255, 250, 235), (255, 240, 190), (235, 240, 255), (250, 215, 170))
 _VEILS = ((200, 200, 200), (210, 190, 160), (190, 150, 110), (170, 160, 90), (160, 170, 185), (220, 160, 150))
 _SKINS = ((225, 170, 140), (190, 130, 100), (140, 90, 65), (80, 48, 35), (240, 205, 185), (128, 128, 128))
@@ -139,7 +139,8 @@ def glare(random: Random, picture: Pixels, strength: float) -> Pixels:
 
 def shadow(random: Random, picture: Pixels, strength: float) -> Pixels:
     shape = paint.pick(random, (_blob, _crescent, _edge, _lid))
-    return paint.shaded(picture, 1 - _cover(random, shape(random), 0.9 * strength) * random.uniform(0.88, 1))
+    cover = _cover(random, shape(random), 0.9 * strength, softest=0.4)
+    return paint.shaded(picture, 1 - cover * random.uniform(0.88, 1))
 
 
 def lid(random: Random, picture: Pixels, strength: float) -> Pixels:
