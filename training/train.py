@@ -64,13 +64,11 @@ def _finish(run: Run) -> Bundle | None:
     recipe = run.recipe
     # All that can be refused comes before anything slow.
     members = {settings: new_member(run, settings) for settings in recipe.members}
-    quality = _new_quality(run)
+    quality = new_quality(run)
     make_directory(run.folder)
     trained = list(fit_members(run, members))
-    if quality and recipe.quality:
-        samples = QualitySamples(run.split("train"), recipe.quality, recipe.seed)
-        learner = QualityLearner(quality.network, recipe.quality, samples, recipe.seed)
-        fit(learner, recipe.hardware, run.folder_of("quality", recipe.quality))
+    if quality:
+        fit_quality(run, quality)
     if not is_first_rank():
         return None
     log.info("exporting and calibrating %s", run.name)
@@ -91,7 +89,7 @@ def _seed(run: Run, settings: MemberRecipe) -> int:
     return run.recipe.seed + crc32(settings.name.encode())
 
 
-def _new_quality(run: Run) -> Quality | None:
+def new_quality(run: Run) -> Quality | None:
     if settings := run.recipe.quality:
         torch.manual_seed(run.recipe.seed)
         return Quality(QualityNetwork(settings.architecture, settings.pretrained), settings)
@@ -115,6 +113,14 @@ def fit_members(run: Run, members: Mapping[MemberRecipe, Member]) -> Iterator[Tr
         fit(MemberLearner(member, settings, lesson, check, _seed(run, settings)), recipe.hardware, folder)
         if is_first_rank():
             yield Trained(member, settings.name, sha256((folder / WEIGHTS).read_bytes()).hexdigest())
+
+
+def fit_quality(run: Run, quality: Quality) -> None:
+    """One that is carried over stays as it is."""
+    if settings := run.recipe.quality:
+        samples = QualitySamples(run.split("train"), settings, run.recipe.seed)
+        learner = QualityLearner(quality.network, settings, samples, run.recipe.seed)
+        fit(learner, run.recipe.hardware, run.folder_of("quality", settings))
 
 
 def _lesson(run: Run, settings: MemberRecipe, rows: Sequence[Labelled], opinions: Mapping[Path, Opinion]) -> Lesson:

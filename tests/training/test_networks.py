@@ -33,7 +33,7 @@ def hottest(heat):
     return (column + 0.5) / SIDE, (row + 0.5) / SIDE
 
 
-@pytest.mark.parametrize(("kind", "cuts", "decisive"), [("ordinal", 4, 1), ("softmax", 3, 1), ("two-relu", 1, 0)])
+@pytest.mark.parametrize(("kind", "cuts", "decisive"), [("ordinal", 4, 1), ("softmax", 4, 1), ("two-relu", 1, 0)])
 def test_closed_form_grad_cam_is_that_of_autograd(kind, cuts, decisive):
     head, features = Head(kind, 24, cuts, dropout=0.25).eval(), torch.randn(3, 24, 5, 5, requires_grad=True)
     pooled = features.mean(dim=(2, 3))

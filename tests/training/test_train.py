@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file
 
@@ -118,8 +119,6 @@ def test_what_would_fail_later_is_refused_before_training(recipe, listed, tmp_pa
 
 
 def test_imagenet_weights_are_fetched_through_timm(recipe, tmp_path, monkeypatch):
-    import timm
-
     published = timm.create_model("test_resnet").state_dict()
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: dict(published))
     weights = fitted(recipe, tmp_path, "defaults.start=imagenet", "defaults.epochs=0")

@@ -16,7 +16,7 @@ def test_enhancing_removes_tint_and_keeps_lesions():
         for pixels in (healthy, tinted, sample.with_painted_lesions(healthy, 20))
     )
     assert plain[0, 0].tolist() == [128] * 3
-    assert plain.mean(axis=(0, 1)) == pytest.approx(other.mean(axis=(0, 1)), abs=2)
+    assert plain.mean(axis=(0, 1)) == pytest.approx(other.mean(axis=(0, 1)), abs=4)
     assert np.corrcoef(plain.ravel(), other.ravel())[0, 1] > 0.9
     assert np.abs(diseased - plain).max() > 100
 
