@@ -54,8 +54,12 @@ class MemberLearner(Learner):
         (photographs, rows), recipe = batch, self.recipe
         if isinstance(self.network, SamplerMember):
             self.network.blurring = self.progress < recipe.blurred
+        if recipe.consistency:
+            photographs, rows = torch.cat([photographs] * 2), torch.cat([rows] * 2)
         pixels = augment(levels(photographs), recipe.augmentation, enhanced=recipe.preprocessing == "enhanced")
-        return (self.network.loss(pixels, self.targets[rows]) * self.weights[rows]).mean()
+        losses, logits = self.network.loss(pixels, self.targets[rows])
+        loss = (losses * self.weights[rows]).mean()
+        return loss + recipe.consistency * disagreement(*logits.chunk(2)) if recipe.consistency else loss
 
     def optimiser(self) -> torch.optim.Optimizer:
         return member_optimiser(self.network, self.recipe)
@@ -83,6 +87,11 @@ class MemberLearner(Learner):
             if (positive := targets[own, cut].long()).any() and not positive.all():
                 figures[f"AUC on {name}"] = float(binary_auroc(logits[own, cut].double().sigmoid(), positive))
         return figures
+
+
+def disagreement(first: Tensor, second: Tensor) -> Tensor:
+    """The mean Kullback-Leibler divergence between two sets of logits, taken both ways."""
+    return ((first.sigmoid() - second.sigmoid()) * (first - second)).mean() / 2
 
 
 class QualityLearner(Learner):

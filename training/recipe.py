@@ -43,6 +43,8 @@ class MemberRecipe(Network):
     # 0 weighs every photograph alike; 1 weighs every class alike.
     class_balance: Share = 0
     augmentation: tuple[Literal["turns", "camera", "dust"], ...] = ("turns", "camera", "dust")
+    # Above 0, each photograph is augmented twice, and disagreement between the two is penalised with this weight.
+    consistency: float = Field(0, ge=0)
     # The teachers' share of each target, if the recipe has any.
     distillation: Share = 0.5
     # For a sampler: its saliency layer's share of the learning rate, and the share of training that is blurred.

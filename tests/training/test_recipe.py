@@ -87,7 +87,7 @@ def test_frozen_blocks_keep_their_weights_and_statistics(blocks, learning):
     member = build_member(MemberRecipe(name="a", architecture="resnet10t", side=64).design, 4).train()
     freeze(member, blocks)
     before = {key: value.clone() for key, value in member.backbone.network.state_dict().items()}
-    member.loss(255 * torch.rand(2, 3, 64, 64), torch.ones(2, 4)).sum().backward()
+    member.loss(255 * torch.rand(2, 3, 64, 64), torch.ones(2, 4))[0].sum().backward()
     torch.optim.SGD(member.parameters(), lr=0.1).step()
     after = member.backbone.network.state_dict()
     assert {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])} == learning

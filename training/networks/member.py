@@ -34,9 +34,10 @@ class Member(nn.Module):
         pooled = features.mean(dim=(2, 3))
         return self.head(pooled), place(grad_cam(features, self.head.gradient(pooled)), x, y, 1 / self.cells)
 
-    def loss(self, pixels: Tensor, targets: Tensor) -> Tensor:
-        """One value for each photograph."""
-        return self.head.loss(self.look(pixels)[0].mean(dim=(2, 3)), targets)
+    def loss(self, pixels: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """One value for each photograph, and its logits."""
+        pooled = self.look(pixels)[0].mean(dim=(2, 3))
+        return self.head.loss(pooled, targets), self.head(pooled)
 
     def look(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The map of features, and where on the photograph each of its cells lies."""

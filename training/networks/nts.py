@@ -69,16 +69,17 @@ class NtsMember(Member):
         placed = place(grad_cam(parts, gradient[:, :USED].flatten(0, 1)), x, y, spacing)
         return self.joint_head(pooled), heat + torch.unflatten(placed, 0, (-1, USED)).sum(dim=1)
 
-    def loss(self, pixels: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, pixels: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         whole, parts, _, scores = self._inspect(pixels, PROPOSED)
         part_losses = self.part_head.loss(parts.mean(dim=(2, 3)), targets.repeat_interleave(PROPOSED, dim=0))
-        part_losses = part_losses.view(-1, PROPOSED)
-        return (
+        part_losses, joined = part_losses.view(-1, PROPOSED), _joined(whole, parts, PROPOSED)
+        total = (
             self.head.loss(whole.mean(dim=(2, 3)), targets)
-            + self.joint_head.loss(_joined(whole, parts, PROPOSED), targets)
+            + self.joint_head.loss(joined, targets)
             + part_losses.mean(dim=1)
             + rank_loss(scores, part_losses)
         )
+        return total, self.joint_head(joined)
 
     @torch.no_grad()
     def spread_head(self) -> None:
