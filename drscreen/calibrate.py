@@ -38,7 +38,7 @@ def run_calibrate(
     require_serving(bundle.manifest)
     if not re.fullmatch(NAME_PATTERN, name) or name == bundle.manifest.name:
         raise ConfigError(f"--name takes 1 to 32 letters, digits or . _ + -, and must not be {bundle.manifest.name}")
-    if out.exists() and any(out.iterdir()):
+    if out.exists() and (out.is_file() or any(out.iterdir())):
         raise ConfigError(f"{out} is not empty; give a new folder")
     listed = [row for row in read_rows(data, layout, split, usual="val") if row.label(bundle.manifest.task) is not None]
     rows = seen.untrained(listed, bundle.seen)

@@ -10,7 +10,6 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from drscreen.display import console, printable
-from drscreen.screen import engine_cache
 from screening.engines.choice import EngineChoice, open_engine
 from screening.errors import ConfigError
 from screening.files import make_directory, write_durably
@@ -25,13 +24,14 @@ log = logging.getLogger(__name__)
 
 
 def run_evaluate(
+    bundle: Bundle,
+    choice: EngineChoice,
+    cache: Path,
     data: Sequence[Path],
     *,
     layout: str | None,
     split: str | None,
     lesions: Path | None,
-    model: Path | None,
-    engine: EngineChoice,
     out: Path | None,
     as_json: bool,
 ) -> None:
@@ -41,12 +41,11 @@ def run_evaluate(
         raise ConfigError(f"--out takes the name of an .html file, not {out}")
     rows = read_rows(data, layout, "all" if split == "unseen" else split, usual="test")
     masks = masked_photographs(lesions) if lesions else {}
-    bundle = Bundle.open(model)
     if split == "unseen" and rows and not (rows := unseen(rows, bundle.seen)):
         raise ConfigError(f"model {bundle.manifest.name} was trained or calibrated on every one of these patients")
     if out:
         make_directory(out.parent)
-    evaluation = evaluate(rows, masks, bundle, open_engine(bundle, engine, engine_cache()))
+    evaluation = evaluate(rows, masks, bundle, open_engine(bundle, choice, cache))
     if as_json:
         print(json.dumps(evaluation.summary()), flush=True)
     else:
@@ -82,8 +81,9 @@ def _show(evaluation: Evaluation) -> None:
         console.print(f"{printable(measured.name)}: {tables.counts(figures)}\n", style="bold")
         show_table(tables.service_table(figures))
         show_table(tables.refusal_table(figures))
-        show_table(tables.task_table(figures).without_intervals(), turned=True)
         for task in list(figures.tasks)[:1]:
+            show_table(tables.own_task_table(figures, task), turned=True)
+            show_table(tables.other_tasks_table(figures, task).without_intervals(), turned=True)
             show_table(tables.member_table(figures, task).without_intervals(), turned=True)
     if evaluation.lesions:
         show_table(tables.lesion_table(evaluation.lesions))

@@ -69,6 +69,9 @@ def promote(
     require_serving(candidate.manifest)
     if fingerprint(candidate) == fingerprint(active):
         raise ConfigError(f"{folder} is the active model already")
+    # A site's list holds too few spoiled photographs for the comparison to show this loss.
+    if active.manifest.quality and not candidate.manifest.quality:
+        raise ConfigError(f"{folder} lacks the quality model that the active one has; train it with quality_from")
     rows = _held_out(read_rows(data, layout, split, usual="test"), candidate, active)
     require_patients(rows, "that neither model has seen", severe=MIN_SEVERE_PATIENTS)
     after, before = (observe(rows, bundle, _start(bundle, settings)) for bundle in (candidate, active))

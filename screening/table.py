@@ -91,11 +91,21 @@ def _sheets(path: Path) -> Iterator[_Lines]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {name: _cells(book, name, merges=path.suffix.lower() != ".ods") for name in names}
     except (OSError, CalamineError) as error:
         raise ConfigError(f"{path} cannot be read as a spreadsheet: {error}") from error
     for name, rows in sheets.items():
-        yield ((f"{path}, sheet {name}, row {n}", list(map(_text, row))) for n, row in enumerate(rows, start=1))
+        yield ((f"{path}, sheet {name}, row {n}", row) for n, row in enumerate(rows, start=1))
+
+
+def _cells(book: CalamineWorkbook, name: str, *, merges: bool) -> list[list[str]]:
+    """A cell merged downwards, such as one patient's ID beside both eyes, belongs to each of its rows."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _text(cell: object) -> str:

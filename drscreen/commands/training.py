@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from drscreen.commands.options import Config, Engine, Model
+from drscreen.commands.options import Config, Model
 from screening.engines.choice import EngineChoice
 from screening.errors import ConfigError
 
@@ -70,8 +70,9 @@ def export(
 @app.command()
 def evaluate(
     data: Annotated[list[Path] | None, Argument(help=_DATA)] = None,
+    config: Config = None,
     model: Model = None,
-    engine: Engine = EngineChoice.AUTO,
+    engine: SiteEngine = None,
     split: Annotated[
         Literal["train", "val", "test", "unseen", "all"] | None,
         Option(help="Which rows. By default test, or all where a list has no splits."),
@@ -82,11 +83,11 @@ def evaluate(
     lesions: Annotated[Path | None, Option(metavar="DIR", help="Score heat maps on its images/ and masks/.")] = None,
 ) -> None:
     """Measure a model on graded photographs, exactly as the service would score them."""
+    from drscreen.engine import choose
     from drscreen.evaluate import run_evaluate
 
-    run_evaluate(
-        data or [], layout=layout, split=split, lesions=lesions, model=model, engine=engine, out=out, as_json=as_json
-    )
+    chosen = choose(config, model, engine)
+    run_evaluate(*chosen, data or [], layout=layout, split=split, lesions=lesions, out=out, as_json=as_json)
 
 
 @app.command()

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from screening.errors import ConfigError
 from training.data.labelled import Labelled, Split
-from training.data.sources import Source, identified, listed, once_each
+from training.data.sources import Source, identified, listed, once_each, tidy_id
+from training.data.splits import require_one_side
 
 
 def read_rows(paths: Sequence[Path], layout: str | None, split: str | None, usual: Split | None) -> list[Labelled]:
@@ -14,6 +15,10 @@ def read_rows(paths: Sequence[Path], layout: str | None, split: str | None, usua
     for path in paths:
         rows = listed(source := Source(path=path, layout=layout))
         wanted = split or (usual if any(row.split for row in rows) else None) or "all"
+        if wanted != "all":
+            known = [row for row in rows if row.split and row.patient]
+            require_one_side(known, lambda row: tidy_id(row.patient), "patient")
+            require_one_side([row for row in rows if row.split], lambda row: row.path, "photograph")
         if not (rows := [row for row in rows if wanted in ("all", row.split)]):
             raise ConfigError(f"{path} has no '{wanted}' row; choose other rows with --split, such as --split all")
         chosen += identified(rows, source)

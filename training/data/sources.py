@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -18,11 +20,14 @@ from training.data.labelled import Labelled, Split
 from training.data.layouts import LAYOUTS
 
 _NOTES = ("good_quality", "clarity", "field_definition", "artifact", "keywords")
+# Columns that stand in for `patient`. A list may have several, and the first that is filled counts.
+_RECORD_NUMBERS = ("mrn", "hospital number", "nhs number", "patient number", "patient no", "subject", "subject id")
 _COLUMNS = {
     **PHOTOGRAPH_COLUMNS,
+    "file": (*PHOTOGRAPH_COLUMNS["file"], "image name", "file path", "image path"),
     "grade": ("dr grade", "icdr", "icdr grade", "retinopathy grade", "level", "dr level"),
     "split": (),
-    **dict.fromkeys(_NOTES, ()),
+    **dict.fromkeys((*_NOTES, *_RECORD_NUMBERS), ()),
 }
 _SPLITS: dict[str, Split | None] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -89,13 +94,16 @@ def _read_list(source: Source) -> Iterator[Labelled]:
     if source.path.is_dir():
         raise ConfigError(f"{source.path} is a folder; give a list of its photographs, or name its layout")
     collection = source.name or source.path.resolve().parent.name
+    names_in = cache(_names_in)
     for row in read_table(source.path, _COLUMNS, required=("file", "grade")):
+        if not row["file"]:
+            raise ConfigError(f"{row.place}: the row names no file")
         if plain(row["split"]) not in _SPLITS:
             raise ConfigError(f"{row.place}: split '{row['split']}' is not one of train, val, test")
         yield Labelled(
-            row.path("file"),
+            _located(row.path("file"), names_in),
             collection,
-            patient=row["patient"],
+            patient=next((row[column] for column in ("patient", *_RECORD_NUMBERS) if row[column]), ""),
             split=_SPLITS[plain(row["split"])],
             place=row.place,
             notes={note: row[note] for note in _NOTES if row[note]},
@@ -103,10 +111,24 @@ def _read_list(source: Source) -> Iterator[Labelled]:
         )
 
 
+def _located(path: Path, names_in: Callable[[Path], dict[str, list[Path]]]) -> Path:
+    """Lists give a name in another case, or without its extension. That will do where it fits only one file."""
+    fitting = [] if os.path.isfile(path) else names_in(path.parent).get(path.name.lower(), [])
+    return fitting[0] if len(fitting) == 1 else path
+
+
+def _names_in(folder: Path) -> dict[str, list[Path]]:
+    names = defaultdict(list)
+    for file in folder.iterdir() if os.path.isdir(folder) else ():
+        for name in {file.name.lower(), file.stem.lower()}:
+            names[name].append(file)
+    return names
+
+
 def _identified(photograph: Labelled, source: Source) -> Labelled:
     """With its patient, as the source gave it, made into a key that holds across sources."""
     photograph = replace(photograph, split=source.split or photograph.split)
-    if given := _tidy(photograph.patient):
+    if given := tidy_id(photograph.patient):
         serial, published = bool(_SERIAL_NUMBER.fullmatch(given)), bool(source.layout or source.credit)
         scope = photograph.collection if serial or source.layout else ""
         return replace(photograph, patient=f"{given}\n\n{scope}", patient_id=given, numbered=serial and published)
@@ -114,12 +136,12 @@ def _identified(photograph: Labelled, source: Source) -> Labelled:
     with suppress(Exception):
         if signature(photograph.path) != "picture":
             patient = Header.of(read_dataset(photograph.path)).patient
-            if given := _tidy(patient.id):
+            if given := tidy_id(patient.id):
                 return replace(photograph, patient=f"{given}\n{patient.issuer}\n", patient_id=given)
     return replace(photograph, patient=str(photograph.path.resolve()))
 
 
-def _tidy(patient_id: str) -> str:
+def tidy_id(patient_id: str) -> str:
     """Spreadsheets drop an ID's leading zeros and give it a decimal point; typists vary its case."""
     number = re.fullmatch(r"0*(\d+)(?:\.0)?", patient_id)
     return number[1] if number else " ".join(patient_id.upper().split())

@@ -1,5 +1,6 @@
 """Deal patients to training, validation and testing."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -7,6 +8,8 @@ from hashlib import sha256
 
 from screening.errors import ConfigError
 from training.data.labelled import Labelled, Split
+
+log = logging.getLogger(__name__)
 
 # Calibration and promotion both need referable eyes by the dozen, so these are generous.
 VAL_SHARE = 0.25
@@ -19,7 +22,12 @@ def assign_splits(
     """The same rows, each with a split. With `folds`, all but test rows are dealt again, and `fold` (from 0) is val."""
     if (fold, folds) != (None, None) and (fold is None or folds is None or folds < 2 or not 0 <= fold < folds):
         raise ConfigError(f"fold {fold} of {folds}: give two folds or more, and a fold from 0 to one less than that")
-    _require_one_side([row for row in photographs if row.split], lambda row: row.patient, "patient")
+    require_one_side([row for row in photographs if row.split], lambda row: row.patient, "patient")
+    if nameless := [row for row in photographs if not row.patient_id and (not row.split or (folds and fold == 0))]:
+        log.warning(
+            "%d photographs name no patient (the first is %s), so one person's eyes may fall on both sides",
+            *(len(nameless), nameless[0].place),
+        )
     given = {row.patient: row.split for row in photographs if row.split}
     tested = {row.collection for row in photographs if row.split == "test"}
 
@@ -39,7 +47,7 @@ def assign_splits(
         sizes[row.path.stat().st_size].append(row)
     for alike in sizes.values():
         if len({row.split for row in alike}) > 1:
-            _require_one_side(alike, Labelled.digest, "photograph")
+            require_one_side(alike, Labelled.digest, "photograph")
     return dealt
 
 
@@ -52,7 +60,7 @@ def _draw(row: Labelled, seed: int, purpose: str) -> float:
     return int.from_bytes(digest[:6]) / 2**48
 
 
-def _require_one_side(rows: Iterable[Labelled], key: Callable[[Labelled], Hashable], what: str) -> None:
+def require_one_side(rows: Iterable[Labelled], key: Callable[[Labelled], Hashable], what: str) -> None:
     firsts: dict[Hashable, Labelled] = {}
     for row in rows:
         first = firsts.setdefault(key(row), row)

@@ -55,7 +55,7 @@ def evaluate(rows: Sequence[Labelled], masks: dict[Path, Path], bundle: Bundle, 
         own = [result for result in results if result.row.collection == name]
         sets.append(Measured(name, own, measure(own, bundle.manifest)))
         if warning := _overlap([result.row for result in own], bundle):
-            warnings.append(f"{name}: {warning}, so these figures may flatter it.")
+            warnings.append(f"{name}: {warning}, so these figures may be too good.")
     pooled = Measured("All sets", results, measure(results, bundle.manifest)) if sets[1:] else None
     return Evaluation(bundle, engine, sets, pooled, lesions, warnings)
 
@@ -63,10 +63,7 @@ def evaluate(rows: Sequence[Labelled], masks: dict[Path, Path], bundle: Bundle, 
 def _overlap(rows: Sequence[Labelled], bundle: Bundle) -> str | None:
     if bundle.seen:
         patients = surely_seen(rows, bundle.seen)
-        count, what = sum(row.patient in patients for row in rows), "are of patients that the model was"
+        count, what = sum(row.patient in patients for row in rows), "of patients that trained or calibrated the model"
     else:
-        count, what = (
-            sum(row.split in ("train", "val") for row in rows),
-            "are train or val rows, which it may have been",
-        )
-    return f"{count} of {len(rows)} photographs {what} trained or calibrated on" if count else None
+        count, what = sum(row.split in ("train", "val") for row in rows), "train or val rows"
+    return f"{count} of {len(rows)} photographs are {what}" if count else None

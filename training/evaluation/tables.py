@@ -56,6 +56,14 @@ def task_table(figures: SetFigures) -> Table:
     return _scores("Of those graded", {task: each.figures for task, each in figures.tasks.items()})
 
 
+def own_task_table(figures: SetFigures, task: Task) -> Table:
+    return _scores("Of those graded", {f"Task {task}": figures.tasks[task].figures})
+
+
+def other_tasks_table(figures: SetFigures, own: Task) -> Table:
+    return _scores("Other tasks", {task: each.figures for task, each in figures.tasks.items() if task is not own})
+
+
 def member_table(figures: SetFigures, task: Task) -> Table:
     each = figures.tasks[task]
     return _scores(f"Members, on the task {task}", {"Ensemble": each.figures, **each.members} if each.members else {})

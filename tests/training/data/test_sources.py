@@ -112,3 +112,28 @@ def test_commands_take_their_usual_rows_or_all_of_a_list_without_splits(folder):
     assert (chosen(None), chosen("all")) == (["b"], ["a", "b"])
     with pytest.raises(ConfigError, match="has no 'val' row"):
         chosen("val")
+
+
+def test_only_the_chosen_rows_need_their_files_but_no_patient_may_be_on_two_sides(folder):
+    (path := folder / "list.csv").write_text("file,grade,patient,split\ngone.jpg,0,1,train\na.jpg,1,2,test\n")
+    assert [row.path.name for row in read_rows([path], None, "test", None)] == ["a.jpg"]
+    path.write_text(path.read_text() + "b.jpg,1,001,test")
+    with pytest.raises(ConfigError, match=r"same patient is in train \(.*line 2\) and in test \(.*line 4\)"):
+        read_rows([path], None, "test", None)
+
+
+def test_a_name_in_another_case_or_without_its_extension_must_fit_one_file(folder):
+    assert [row.path.name for row in listed(folder, "Image name,grade\nA.JPG,0\nb,1")] == ["a.jpg", "b.jpg"]
+    (folder / "b.png").touch()
+    with pytest.raises(ConfigError, match="line 2: there is no file"):
+        listed(folder, "file,grade\nb,1")
+
+
+def test_a_record_number_merged_over_both_eyes_is_the_patient_of_both(folder):
+    book = openpyxl.Workbook()
+    for row in (["Audit"], ["MRN", "File", "Grade"], ["H1", "a.jpg", 0], [None, "b.jpg", 2], [None, "c.jpg", 1]):
+        book.active.append(row)
+    for cells in ("A1:C1", "A3:A4", "H20:H22"):
+        book.active.merge_cells(cells)
+    book.save(folder / "list.xlsx")
+    assert [row.patient_id for row in read_source(Source(path=folder / "list.xlsx"))] == ["H1", "H1", ""]

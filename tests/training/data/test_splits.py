@@ -81,3 +81,10 @@ def test_a_record_keeps_what_it_inherits_and_knows_training_from_calibration(row
 def test_a_published_sets_numbering_hides_no_patient_of_a_hospital(tmp_path):
     seen = record(site(tmp_path / "public", range(1, 21), credit="A published set"))
     assert len(unseen(site(tmp_path / "hospital", range(1, 21), visit="other"), seen)) >= 38
+
+
+def test_dealing_photographs_that_name_no_patient_is_pointed_out(rows, caplog):
+    assign_splits(rows, seed=1)
+    assert not caplog.text
+    assign_splits([replace(rows[0], patient="alone", patient_id=""), *rows[1:]], seed=1)
+    assert "1 photographs name no patient" in caplog.text

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -73,3 +75,12 @@ def test_a_photograph_without_a_grade_is_counted_and_is_neither_referred_nor_cle
     assert tallies["unlabelled_referred"] == (1, 1)
     assert (figures.photographs, sum(refusal.photographs for refusal in figures.refusals)) == (5, 2)
     assert figures.tasks[Task.ICDR].confusion[3] == [0, 0, 0, 1, 0, 2]
+
+
+def test_each_member_is_measured_by_itself(bundle):
+    manifest = plain_manifest(bundle)
+    manifest = manifest.model_copy(update={"members": manifest.members[:1] * 2})
+    results = [result(n, n % 5, n % 5) for n in range(20)]
+    results = [replace(each, member_logits=np.stack([each.logits, -each.logits[::-1]])) for each in results]
+    members = measure(results, manifest).tasks[Task.ICDR].members
+    assert [figures["auc"].value for figures in members.values()] == [1, 0]
