@@ -82,7 +82,8 @@ def _run(engine: Engine, batch: list[Tensors]) -> Iterator[Tensors]:
 def _finish(item: _Prepared, outputs: Tensors, bundle: Bundle) -> Scored | Finding:
     problem = item.unscored.problem
     if gradability := bundle.manifest.quality:
-        problem = quality.worst(problem, gradability.problem(outputs[QUALITY]))
+        # The model first, since it names the cause: a dark field also measures as a partial one.
+        problem = quality.worst(gradability.problem(outputs[QUALITY]), problem)
     heat = (outputs[HEAT] / bundle.manifest.heat_full_scale).astype(np.float32)
     view = View(item.preview, heat) if item.preview else None
     return _skipped(problem) or replace(item.unscored, outputs=outputs, problem=problem, view=view)

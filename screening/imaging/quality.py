@@ -1,7 +1,8 @@
 """Could this photograph hide disease? Fixed measurements, with limits set on validation photographs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from functools import cached_property
 from typing import cast
 
 import cv2
@@ -44,6 +45,8 @@ OUT_OF_FOCUS = Problem(Flaw.POOR, "out of focus")
 HAZY = Problem(Flaw.POOR, "too hazy to see the vessels")
 _NO_FIELD = Problem(Flaw.UNUSABLE, "no round fundus field found")
 _TOO_SMALL = Problem(Flaw.UNUSABLE, f"the field is under {_MIN_FIELD_PIXELS} pixels wide")
+_MONOCHROME = Problem(Flaw.OTHER_KIND, "monochrome image")
+_AMONG_OTHERS = Problem(Flaw.OTHER_VIEW, "montage, report or screenshot")
 
 
 def worst(*problems: Problem | None) -> Problem | None:
@@ -54,22 +57,19 @@ def worst(*problems: Problem | None) -> Problem | None:
 def find_problem(field: Field) -> Problem | None:
     """The worst thing wrong with a photograph, for a bundle with no quality model."""
     look = _Look(field)
+    if other := look.other_picture():
+        return other
     if not look.round:
         return _NO_FIELD
-    reds, greens, blues = look.channels()
-    brightest = np.maximum(np.maximum(reds, greens), blues)
-    dimmest = np.minimum(np.minimum(reds, greens), blues)
-    red, green, blue = reds.mean(), greens.mean(), blues.mean()
-    dark, glare = (brightest < 25).mean(), ((dimmest > 200) | (greens > 235)).mean()
-    vessels = Vessels.measure(look.small[..., 1], field.square(2 * SIDE)[..., 1], look.inner)
+    reds, greens, blues = look.channels
+    red, green, blue, vessels = reds.mean(), greens.mean(), blues.mean(), look.vessels
+    dark = (np.max(look.channels, axis=0) < 25).mean()
+    glare = ((np.min(look.channels, axis=0) > 200) | (greens > 235)).mean()
     retinal_colour = 0.1 * red < green < 1.1 * red and blue < red and blue < 1.4 * green
-
-    # Darkness and lack of detail come first: a vitreous haemorrhage must not pass for another kind of image.
     return _first(
         (dark > 0.5, Problem(Flaw.UNUSABLE, "too dark")),
         (glare > 0.5, Problem(Flaw.UNUSABLE, "overexposed")),
         (vessels.cover < 0.2, NO_DETAIL),
-        (look.monochrome(), Problem(Flaw.OTHER_KIND, "monochrome image")),
         (not retinal_colour, ODD_COLOURS),
         (True, look.problem()),
         (green < 25, UNDEREXPOSED),
@@ -85,9 +85,7 @@ def find_problem(field: Field) -> Problem | None:
 def find_plain_problem(field: Field) -> Problem | None:
     """What is measured even beside a quality model: things that it cannot see, or has met only in imitations."""
     look = _Look(field)
-    if not look.round:
-        return _NO_FIELD
-    return find_problem(field) if look.monochrome() else look.problem()
+    return look.other_picture() or (look.problem() if look.round else _NO_FIELD)
 
 
 def _first(*checks: tuple[object, Problem | None]) -> Problem | None:
@@ -99,27 +97,47 @@ class _Look:
 
     def __init__(self, field: Field) -> None:
         rows, columns = field.pixels.shape[:2]
-        self.width = max(rows, columns)
+        self.field, self.width = field, max(rows, columns)
         self.small = cast(Pixels, cv2.resize(field.square(2 * SIDE), (SIDE, SIDE), interpolation=cv2.INTER_AREA))
+        corners = np.array([(0, 0), (columns, 0), (columns, rows), (0, rows)], np.float32)
+        mask = (replace(field, outline=corners) if field.outline is None else field).mask(SIDE)
         # The rim is left out, or its edge would count as detail.
-        self.inner = cv2.erode(field.mask(SIDE), np.ones((13, 13), np.uint8), borderValue=(0,)) > 0
+        self.inner = cv2.erode(mask, np.ones((13, 13), np.uint8), borderValue=(0,)) > 0
+        self.channels = [self.small[..., channel][self.inner] for channel in range(3)]
+        self.sizeable = bool(self.inner.mean() >= 0.2)
         self.round = self.partial = False
         if field.outline is not None:
             (x, y), radius = cv2.minEnclosingCircle(field.outline)
             off_centre = np.hypot(x - columns / 2, y - rows / 2) / self.width
             fill = cv2.contourArea(field.outline) / (rows * columns)
-            self.round = 2 * radius <= 1.3 * self.width and bool(self.inner.mean() >= 0.2)
+            self.round = 2 * radius <= 1.3 * self.width and self.sizeable
             self.partial = min(rows, columns) < 0.62 * self.width or fill < 0.72 or off_centre > 0.1
 
-    def channels(self) -> list[Pixels]:
-        return [self.small[..., channel][self.inner] for channel in range(3)]
+    @cached_property
+    def vessels(self) -> Vessels:
+        return Vessels.measure(self.small[..., 1], self.field.square(2 * SIDE)[..., 1], self.inner)
 
-    def monochrome(self) -> bool:
-        return bool(np.ptp(self.channels(), axis=0).mean() < 1)
+    @cached_property
+    def grey(self) -> bool:
+        return bool(np.ptp(self.channels, axis=0).mean() < 1)
+
+    def other_picture(self) -> Problem | None:
+        """Only on clear detail: a vitreous haemorrhage, or a field that a shadow cuts in two, must not be skipped."""
+        if self.sizeable and self.grey:
+            median, bright = np.quantile(self.channels[1], (0.5, 0.99))
+            if median < 200 and bright > 40 and self.vessels.cover >= 0.2:
+                return _MONOCHROME
+        if self.field.crowded and self.round and not self.partial and self.vessels.cover >= 0.5:
+            return _AMONG_OTHERS
+        return None
 
     def problem(self) -> Problem | None:
         # In red light a retina is almost smooth; tissue sections and everyday scenes are not.
         red_texture = np.quantile(np.abs(ridges(self.small[..., 0])[self.inner]), 0.9)
         return _first(
-            (red_texture > 0.07, NO_RETINA), (self.width < _MIN_FIELD_PIXELS, _TOO_SMALL), (self.partial, PARTIAL)
+            (self.grey, NO_DETAIL),
+            (red_texture > 0.07, NO_RETINA),
+            (self.field.crowded, Problem(Flaw.UNUSABLE, "no single fundus field found")),
+            (self.width < _MIN_FIELD_PIXELS, _TOO_SMALL),
+            (self.partial, PARTIAL),
         )

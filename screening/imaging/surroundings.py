@@ -28,7 +28,7 @@ def is_crowded(picture: Pixels, bounds: tuple[float, float, float, float]) -> bo
     flat = np.bincount(green[outside], minlength=256) > 0.06 * outside.sum()
     marginal = np.convolve(flat, np.ones(33), "same") > 0
     coloured = np.maximum(cv2.absdiff(red, green), cv2.absdiff(blue, green)) > 24
-    content = (outside & (coloured | ~marginal[green])).astype(np.uint8)
+    content = (outside & (coloured | ~marginal[green.astype(np.intp)])).astype(np.uint8)
     # Letters join into lines, and then the thin edges between margins drop out.
     lines = cv2.morphologyEx(content, cv2.MORPH_CLOSE, np.ones((5, 9), np.uint8))
     return bool(cv2.morphologyEx(lines, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).mean() > allowed)

@@ -1,10 +1,13 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
 
-from screening.imaging.disc import find_field
-from screening.imaging.quality import Flaw, find_problem
-from tests.support import camera
+from screening.imaging.decode import decode_picture
+from screening.imaging.disc import find_field, load_field
+from screening.imaging.quality import Flaw, find_plain_problem, find_problem
+from tests.support import camera, spoiled
 
 
 def in_field(levels):
@@ -54,3 +57,39 @@ def test_a_spoiled_photograph_says_what_is_wrong(spoil, flaw, reason):
     problem = find_problem(find_field(np.ascontiguousarray(spoil(camera.pixels("healthy")))))
     assert problem.flaw is flaw
     assert reason in problem.reason
+
+
+def loaded(picture):
+    return load_field(partial(decode_picture, camera.encode_picture(np.ascontiguousarray(picture))))[0]
+
+
+def grey(levels):
+    return np.clip(levels, 0, 255).astype(np.uint8)[..., None].repeat(3, axis=2)
+
+
+def split_by_a_shadow(picture):
+    picture = picture.copy()
+    picture[:, 750:900] = 0
+    return picture
+
+
+@pytest.mark.parametrize("measure", [find_problem, find_plain_problem])
+@pytest.mark.parametrize(
+    ("make", "flaw"),
+    [
+        (lambda p: spoiled.report(p, np.random.default_rng(0)), Flaw.OTHER_VIEW),
+        (lambda p: np.hstack([p, np.zeros_like(p[:, :100]), p]), Flaw.OTHER_VIEW),
+        (lambda p: grey(p[300:1100, 300:1100, 1]), Flaw.OTHER_KIND),
+        (split_by_a_shadow, Flaw.UNUSABLE),
+        (lambda p: grey(np.full((600, 900), 120)), Flaw.UNUSABLE),
+        (lambda p: in_field(np.full(p.shape, 120)), Flaw.UNUSABLE),
+        (lambda p: in_field(p * 9.0 + 200), Flaw.UNUSABLE),
+    ],
+    ids=["report", "two fields", "square red-free", "split field", "grey frame", "grey disc", "white disc"],
+)
+def test_only_clear_detail_is_evidence_of_another_picture(measure, make, flaw):
+    assert measure(loaded(make(camera.pixels("healthy")))).flaw is flaw
+
+
+def test_beside_a_quality_model_focus_is_not_measured():
+    assert find_plain_problem(loaded(camera.pixels("blurred"))) is None
