@@ -38,5 +38,8 @@ def main() -> None:
     try:
         app(prog_name=NAME)
     except (DrscreenError, OSError) as error:
-        print(f"{NAME}: {error}", file=sys.stderr)
+        from drscreen.display import printable
+
+        # An error may quote a cell or a file's name.
+        print(*map(printable, f"{NAME}: {error}".splitlines()), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -193,4 +193,4 @@ class LesionMaps:
 
 def _brightest(file: Path) -> int:
     with Image.open(file) as picture:
-        return int(np.max(picture.convert("L")))
+        return int(np.asarray(picture.convert("L")).max())

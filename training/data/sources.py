@@ -37,6 +37,7 @@ _SPLITS: dict[str, Split | None] = {
 }
 # Every set has a patient 1. A hospital's own IDs are longer, or have letters.
 _SERIAL_NUMBER = re.compile(r"\d{1,5}")
+_GROUPED_DIGITS = re.compile(r"\d{1,3}([,.']\d{3})+|\d+(\s+\d+)+")
 
 
 class Source(BaseModel):
@@ -96,6 +97,8 @@ def _read_list(source: Source) -> Iterator[Labelled]:
     collection = source.name or source.path.resolve().parent.name
     names_in = cache(_names_in)
     for row in read_table(source.path, _COLUMNS, required=("file", "grade")):
+        if plain(row["file"]) == "total":
+            continue
         if not row["file"]:
             raise ConfigError(f"{row.place}: the row names no file")
         if plain(row["split"]) not in _SPLITS:
@@ -142,6 +145,8 @@ def _identified(photograph: Labelled, source: Source) -> Labelled:
 
 
 def tidy_id(patient_id: str) -> str:
-    """Spreadsheets drop an ID's leading zeros and give it a decimal point; typists vary its case."""
+    """Spreadsheets drop an ID's leading zeros and punctuate it as a number; typists vary its case and spacing."""
+    if _GROUPED_DIGITS.fullmatch(patient_id):
+        patient_id = re.sub(r"\D", "", patient_id)
     number = re.fullmatch(r"0*(\d+)(?:\.0)?", patient_id)
     return number[1] if number else " ".join(patient_id.upper().split())

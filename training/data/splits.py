@@ -1,7 +1,7 @@
 """Deal patients to training, validation and testing."""
 
 import logging
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from hashlib import sha256
@@ -22,6 +22,14 @@ def assign_splits(
     """The same rows, each with a split. With `folds`, all but test rows are dealt again, and `fold` (from 0) is val."""
     if (fold, folds) != (None, None) and (fold is None or folds is None or folds < 2 or not 0 <= fold < folds):
         raise ConfigError(f"fold {fold} of {folds}: give two folds or more, and a fold from 0 to one less than that")
+    content = _content_key(photographs)
+    require_one_side([row for row in photographs if row.split], content, "photograph")
+    # Messidor and IDRiD name no patients, and hold some photographs twice.
+    owners: dict[Hashable, str] = {}
+    photographs = [
+        row if row.patient_id else replace(row, patient=owners.setdefault(content(row), row.patient))
+        for row in photographs
+    ]
     require_one_side([row for row in photographs if row.split], lambda row: row.patient, "patient")
     if nameless := [row for row in photographs if not row.patient_id and (not row.split or (folds and fold == 0))]:
         log.warning(
@@ -41,14 +49,16 @@ def assign_splits(
 
     sides: dict[str, Split] = {}
     dealt = [replace(row, split=sides.setdefault(row.patient, side(row))) for row in photographs]
-    # Only files of one size can be copies, so few are ever read.
-    sizes = defaultdict(list)
-    for row in dealt:
-        sizes[row.path.stat().st_size].append(row)
-    for alike in sizes.values():
-        if len({row.split for row in alike}) > 1:
-            require_one_side(alike, Labelled.digest, "photograph")
+    require_one_side(dealt, content, "photograph")
     return dealt
+
+
+def _content_key(photographs: Sequence[Labelled]) -> Callable[[Labelled], Hashable]:
+    """Equal for copies of one file. Only files of one size can be copies, so few are ever read."""
+    sizes = {row.path: row.path.stat().st_size for row in photographs}
+    counts = Counter(sizes.values())
+    digests = {row.path: row.digest() for row in photographs if counts[sizes[row.path]] > 1}
+    return lambda row: digests.get(row.path, row.path)
 
 
 def _draw(row: Labelled, seed: int, purpose: str) -> float:
@@ -65,5 +75,4 @@ def require_one_side(rows: Iterable[Labelled], key: Callable[[Labelled], Hashabl
     for row in rows:
         first = firsts.setdefault(key(row), row)
         if first.split != row.split:
-            what = "photograph" if first.path.resolve() == row.path.resolve() else what
             raise ConfigError(f"the same {what} is in {first.split} ({first.place}) and in {row.split} ({row.place})")

@@ -67,7 +67,8 @@ def _point(scored: Scored, mask: Path) -> Sequence[float]:
     near = _near_lesions(mask, field)
 
     def hits(square: Field, rows: Classes, columns: Classes) -> Flags:
-        x, y = square.locate((columns + 0.5) / view.SIDE, (rows + 0.5) / view.SIDE)
+        (left, top), (right, bottom) = square.locate(0, 0), square.locate(1, 1)
+        x, y = left + (right - left) * (columns + 0.5) / view.SIDE, top + (bottom - top) * (rows + 0.5) / view.SIDE
         height, width = near.shape
         return np.asarray(
             near[np.clip(y * height, 0, height - 1).astype(int), np.clip(x * width, 0, width - 1).astype(int)]

@@ -35,7 +35,7 @@ def summary(rows):
         "\ufeffAudit 2027\r\n\r\nPatient ID;DR Grade;Image;Split\r\n007;No DR;a.jpg;Training\r\n;;;\r\n"
         "7.0;2,0;.\\b.jpg;TRAIN\r\nab1;Ungradable;c.jpg;Validation",
         "file\tlevel\tpatient\tsplit\na.jpg\t0.0\t7\ttrain\nb.jpg\t2 - Moderate NPDR\t7\ttrain\n"
-        "a.jpg\t0\t7\ttrain\nc.jpg\tN/A\tAB1\tval",
+        "a.jpg\t0\t7\ttrain\nc.jpg\tN/A\tAB1\tval\nTotal\t2",
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(folder, text):
@@ -137,3 +137,8 @@ def test_a_record_number_merged_over_both_eyes_is_the_patient_of_both(folder):
         book.active.merge_cells(cells)
     book.save(folder / "list.xlsx")
     assert [row.patient_id for row in read_source(Source(path=folder / "list.xlsx"))] == ["H1", "H1", ""]
+
+
+@pytest.mark.parametrize("written", ["1042", "001042", "1042.0", "1,042", "1.042", "1\u202f042", "10 42"])
+def test_a_patients_number_is_the_same_however_it_is_punctuated(folder, written):
+    assert listed(folder, f"file;grade;patient\na.jpg;0;{written}")[0].patient_id == "1042"

@@ -88,3 +88,13 @@ def test_dealing_photographs_that_name_no_patient_is_pointed_out(rows, caplog):
     assert not caplog.text
     assign_splits([replace(rows[0], patient="alone", patient_id=""), *rows[1:]], seed=1)
     assert "1 photographs name no patient" in caplog.text
+
+
+def test_copies_that_name_no_patient_are_dealt_together(tmp_path):
+    names = [f"{number}-{copy}.jpg" for number in range(40) for copy in "ab"]
+    for name in names:
+        (tmp_path / name).write_text(name[:-5])
+    listed = write_list(tmp_path / "list.csv", [{"file": name, "grade": 0} for name in names])
+    splits = [row.split for row in assign_splits(read_source(Source(path=listed)), seed=1)]
+    assert splits[::2] == splits[1::2]
+    assert len(set(splits)) == 3
