@@ -1,98 +1,31 @@
 """The service's settings: a TOML file, overridden by DRSCREEN_* environment variables."""
 
-import re
 import tomllib
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    IPvAnyNetwork,
-    StringConstraints,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from tzlocal import get_localzone
 
 from screening.engines.choice import EngineChoice
 from screening.errors import ConfigError
-from screening.findings import OutputKind
+from screening.settings.intake import ListenerSettings, Selection, Sender, StowSettings
+from screening.settings.peers import Destination, Peer, Source
+from screening.web.settings import WebSettings
 
-_LOOPBACK = re.compile(r"localhost|::1|127(\.\d{1,3}){3}")
-
-
-def _check_ae_title(title: str) -> str:
-    if not (0 < len(title) <= 16 and title.isascii() and title.isprintable() and "\\" not in title):
-        raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
-    return title
-
-
-def _check_character_set(terms: str) -> str:
-    # Slow to import, and few sites set this.
-    from pydicom.charset import python_encoding
-
-    if not terms or not set(terms.split("\\")) <= set(python_encoding):
-        raise ValueError("must be a DICOM character set, such as ISO_IR 144 or ISO_IR 192")
-    return terms
-
-
-AeTitle = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_check_ae_title)]
-Host = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Sender(_Section):
-    """A calling AE title, and the address or network it may call from."""
-
-    ae_title: AeTitle
-    address: IPvAnyNetwork
-    # For its objects that declare none.
-    character_set: Annotated[str, AfterValidator(_check_character_set)] | None = None
-
-
-class ListenerSettings(_Section):
-    host: Host = "127.0.0.1"
-    port: Port = 11112
-    ae_title: AeTitle = "DRSCREEN"
-    quiet_seconds: Seconds = 5
-    incomplete_seconds: Seconds = 600
-    allowed_senders: tuple[Sender, ...] = ()
-
-    def character_set_of(self, ae_title: str) -> str | None:
-        return next((s.character_set for s in self.allowed_senders if s.ae_title == ae_title and s.character_set), None)
-
-    @model_validator(mode="after")
-    def _guard_the_network(self) -> Self:
-        if not self.allowed_senders and not _LOOPBACK.fullmatch(self.host):
-            raise ValueError(
-                f"listening on {self.host} needs a list of senders; add, for example, "
-                'allowed_senders = [{ae_title = "CAMERA", address = "192.0.2.10"}]'
-            )
-        return self
-
-
-class WebSettings(_Section):
-    port: Port = 8080
-
-
-class Peer(_Section):
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)] = "pacs"
-    ae_title: AeTitle = "PACS"
-    host: Host = "127.0.0.1"
-    port: Port = 4242
-
-
-class Destination(Peer):
-    outputs: tuple[OutputKind, ...] = Field(tuple(OutputKind), min_length=1)
+__all__ = [
+    "Destination",
+    "ListenerSettings",
+    "Peer",
+    "Sender",
+    "Settings",
+    "Source",
+    "describe_problems",
+    "load_settings",
+]
 
 
 class Settings(BaseSettings):
@@ -106,10 +39,21 @@ class Settings(BaseSettings):
     model: Path | None = None
     engine: EngineChoice = EngineChoice.AUTO
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    time_zone: ZoneInfo | None = None
     listener: ListenerSettings = ListenerSettings()
+    stow: StowSettings | None = None
+    selection: Selection = Selection()
     web: WebSettings = WebSettings()
     destinations: tuple[Destination, ...] = ()
-    sources: tuple[Peer, ...] = ()
+    sources: tuple[Source, ...] = ()
+
+    @property
+    def zone(self) -> ZoneInfo:
+        """The site's time zone, which is this machine's unless it is set."""
+        return self.time_zone or get_localzone()
+
+    def now(self) -> datetime:
+        return datetime.now(self.zone)
 
     @field_validator("destinations", "sources")
     @classmethod
@@ -145,9 +89,20 @@ def load_settings(path: Path | None) -> Settings:
         raise ConfigError(f"{where}: {describe_problems(error)}") from None
     except (OSError, ValueError, SettingsError) as error:
         raise ConfigError(f"{where}: {error}") from error
-    base = path.parent if path else Path()
-    paths = {"data_dir": settings.data_dir, "model": settings.model}
-    return settings.model_copy(update={key: (base / p.expanduser()).resolve() for key, p in paths.items() if p})
+    anchored: Settings = _anchor_paths(settings, path.parent if path else Path())
+    return anchored
+
+
+def _anchor_paths(value: Any, base: Path) -> Any:
+    if isinstance(value, Path):
+        # Not resolved, as a renewed certificate or token often arrives by moving a link.
+        return base.resolve() / value.expanduser()
+    if isinstance(value, tuple):
+        return tuple(_anchor_paths(item, base) for item in value)
+    if isinstance(value, BaseModel):
+        changed = {key: new for key, old in value if (new := _anchor_paths(old, base)) != old}
+        return value.model_copy(update=changed)
+    return value
 
 
 def describe_problems(error: ValidationError) -> str:

@@ -7,20 +7,20 @@ from datetime import datetime
 from hashlib import sha256
 
 from pydicom import Dataset
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased, selectinload
 
-from screening.decision import decide, has_one_eye
+from screening.decision import decide
 from screening.dicom.header import read_dataset
 from screening.findings import ImageResult, Outcome, OutputKind, Patient, StudyResult
 from screening.imaging.view import View
 from screening.reports.identity import clean_header
-from screening.reports.outputs import encode, render
 from screening.reports.report import Predecessor, Report
+from screening.service import release
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
-from screening.store.tables import Delivery, DeliveryState, Instance, JobKind, Output, StoredReport, Study
+from screening.store.tables import Instance, JobKind, StoredReport, Study
 
 log = logging.getLogger(__name__)
 
@@ -56,29 +56,20 @@ class ReportStage:
         # A held study sends nothing, except a notice that withdraws what it has already sent.
         withdraws = result.held and previous is not None and not previous.held
         unsent = stored.version is None and (result.reportable or withdraws)
-        release_at = self._release_time(study, result, previous)
+        release_at = release.release_time(self.site, study, result)
         waits = unsent and release_at > time.time()
         report = self._report(study, result, previous) if unsent and not waits else None
-        outputs = [self._store(kind, dataset) for kind, dataset in render(report)] if report else []
+        outputs = release.prepare(self.site, study, stored, report) if report else []
 
         with database.writing() as session:
             if not jobs.finish(session, lease, again_at=release_at if waits else None):
                 return
             session.add(stored)
             if report:
-                self._release(session, study, stored, report, outputs)
+                release.commit(session, study, stored, report, outputs)
         if report or stored not in study.reports:
             state = "held for a person" if result.held else "waiting for more photographs" if waits else "decided"
             log.info("study %r: %s, %s", study.uid, result.outcome, state)
-
-    def _release_time(self, study: Study, result: StudyResult, previous: StoredReport | None) -> float:
-        counted = {image.source for image in result.photographs}
-        instances = [instance for instance in study.instances if instance.file in counted]
-        awaits_resend = result.outcome is Outcome.INCONCLUSIVE and any(i.interrupted for i in instances)
-        # What the PACS already shows is corrected at once.
-        if previous is None and (has_one_eye(result) or awaits_resend):
-            return max(i.received_at for i in instances) + self.site.settings.listener.incomplete_seconds
-        return 0
 
     def _report(self, study: Study, result: StudyResult, previous: StoredReport | None) -> Report:
         counted = {image.source for image in result.images}
@@ -96,27 +87,6 @@ class ReportStage:
 
     def _header(self, file: str, character_set: str | None = None) -> Dataset:
         return clean_header(read_dataset(self.site.spool.path(file), character_set=character_set))
-
-    def _store(self, kind: OutputKind, dataset: Dataset) -> Output:
-        names = [to.name for to in self.site.settings.destinations if kind in to.outputs]
-        return Output(
-            kind=kind,
-            sop_instance_uid=str(dataset.SOPInstanceUID),
-            file=self.site.spool.put(encode(dataset), ".dcm"),
-            deliveries=[Delivery(destination=name, state=DeliveryState.PENDING) for name in names],
-        )
-
-    def _release(
-        self, session: Session, study: Study, stored: StoredReport, report: Report, outputs: list[Output]
-    ) -> None:
-        if stored.held:
-            earlier = [output.id for other in study.reports for output in other.outputs]
-            unsent = (Delivery.output_id.in_(earlier), Delivery.state != DeliveryState.DELIVERED)
-            session.execute(update(Delivery).where(*unsent).values(state=DeliveryState.CANCELLED))
-        stored.version, stored.released_at = report.version, report.issued.timestamp()
-        stored.outputs.extend(outputs)
-        for name in {delivery.destination for output in outputs for delivery in output.deliveries}:
-            jobs.request(session, JobKind.DELIVER, study.id, name)
 
 
 def _image_result(instance: Instance) -> ImageResult:

@@ -7,16 +7,19 @@ from functools import cache
 from itertools import takewhile
 from uuid import uuid4
 
-from sqlalchemy import Double, Select, bindparam, delete, exists, select, update
+from sqlalchemy import Double, Select, bindparam, delete, exists, false, or_, select, true, update
 from sqlalchemy.orm import Session, aliased
 
 from screening.store.database import upsert
-from screening.store.tables import Job, JobKind, Study
+from screening.store.tables import Job, JobKind, Retrieval, Route, Study
 
 LEASE_SECONDS = 20.0
 # A job that has killed this many workers is not run again.
 MAX_ATTEMPTS = 3
 MAX_BACK_OFF_SECONDS = 60.0
+
+# Read each time that a statement runs.
+_NOW = bindparam("now", callable_=time.time, type_=Double)
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,18 @@ class Lease:
 
 def request(session: Session, kind: JobKind, study_id: int, subject: str = "", *, delay: float = 0) -> None:
     """Ask for a job to run after `delay`. If it is running now, it runs again."""
-    due_at = time.time() + delay
+    background = select(Study.background).where(Study.id == study_id).scalar_subquery()
+    when = {"due_at": time.time() + delay, "background": background}
     session.execute(
         upsert(session, Job)
-        .values(kind=kind, study_id=study_id, subject=subject, due_at=due_at)
+        .values(kind=kind, study_id=study_id, subject=subject, **when)
         .on_conflict_do_update(
             index_elements=["study_id", "kind", "subject"],
-            set_={"due_at": due_at, "generation": Job.generation + 1, "parked": False},
+            set_={**when, "generation": Job.generation + 1, "parked": False},
         )
     )
+    if kind is JobKind.DELIVER:
+        session.execute(upsert(session, Route).values(destination=subject).on_conflict_do_nothing())
 
 
 def postpone_report(session: Session, study_uid: str, delay: float) -> None:
@@ -58,9 +64,16 @@ def has_work(session: Session, kind: JobKind) -> bool:
     return session.connection().scalar(_any_claimable(kind)) is not None
 
 
-def claim(session: Session, kind: JobKind, limit: int) -> list[Lease]:
-    """Lease up to `limit` of the jobs that have been due longest."""
-    due = session.scalars(_claimable(kind).order_by(Job.due_at).limit(limit).with_for_update(skip_locked=True)).all()
+def destinations_with_work(session: Session) -> Sequence[str]:
+    waiting = _due(JobKind.DELIVER).where(Job.subject == Route.destination).exists()
+    return session.scalars(select(Route.destination).where(Route.retry_at <= _NOW, waiting)).all()
+
+
+def claim(session: Session, kind: JobKind, limit: int, subject: str | None = None) -> list[Lease]:
+    """Lease up to `limit` of the jobs that have been due longest, those of live studies first."""
+    query = _claimable(kind) if subject is None else _due(kind).where(Job.subject == subject)
+    query = query.order_by(Job.background, Job.due_at).limit(limit)
+    due = session.scalars(query.with_for_update(skip_locked=True)).all()
     # A job that went wrong before runs alone, so that it can harm and blame no other.
     claimed = list(takewhile(lambda job: not (job.attempts or job.failures), due)) or due[:1]
     token = uuid4().hex
@@ -88,9 +101,18 @@ def finish(session: Session, lease: Lease, *, again_at: float | None = None) -> 
 
 def fail(session: Session, lease: Lease, error: str) -> float:
     """End a run that did not work. Returns when it will be tried again."""
-    due_at = time.time() + min(2.0 ** min(lease.failures, 10), MAX_BACK_OFF_SECONDS)
+    due_at = time.time() + back_off(lease.failures)
     _release(session, lease, failures=lease.failures + 1, error=error, due_at=due_at)
     return due_at
+
+
+def back_off(failures: int) -> float:
+    return min(2.0 ** min(failures, 10), MAX_BACK_OFF_SECONDS)
+
+
+def put_back(session: Session, lease: Lease, error: str) -> None:
+    """End a run that failed through no fault of the job, which keeps its place in the queue."""
+    _release(session, lease, error=error)
 
 
 def park(session: Session, lease: Lease, error: str) -> None:
@@ -103,14 +125,23 @@ def _release(session: Session, lease: Lease, **values: object) -> None:
     session.execute(update(Job).where(*ours).values(lease=None, leased_until=0, attempts=0, **values))
 
 
+def _due(kind: JobKind) -> Select[Job]:
+    # Naming both values lets the index be searched by time.
+    either = or_(Job.background == false(), Job.background == true())
+    return select(Job).where(Job.kind == kind, either, Job.due_at <= _NOW, Job.leased_until < _NOW, ~Job.parked)
+
+
 @cache
 def _claimable(kind: JobKind) -> Select[Job]:
-    """Built once, as the dispatcher runs it many times a second. The time is read at each run."""
-    now = bindparam("now", callable_=time.time, type_=Double)
-    due = select(Job).where(Job.kind == kind, Job.due_at <= now, Job.leased_until < now, ~Job.parked)
-    grading = aliased(Job)
-    still_grading = exists().where(grading.study_id == Job.study_id, grading.kind == JobKind.GRADE)
-    return due.where(~still_grading) if kind is JobKind.REPORT else due
+    """Built once, as the dispatcher runs it many times a second."""
+    if kind is JobKind.DELIVER:
+        return _due(kind).where(Job.subject.in_(select(Route.destination).where(Route.retry_at <= _NOW)))
+    if kind is JobKind.REPORT:
+        grading = aliased(Job)
+        still_grading = exists().where(grading.study_id == Job.study_id, grading.kind == JobKind.GRADE)
+        still_retrieving = exists().where(Study.id == Job.study_id, Retrieval.study_uid == Study.uid)
+        return _due(kind).where(~still_grading, ~still_retrieving)
+    return _due(kind)
 
 
 @cache

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, MetaData, Text, UniqueConstraint, sql
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
@@ -15,6 +15,8 @@ class JobKind(StrEnum):
 
 class DeliveryState(StrEnum):
     PENDING = "pending"
+    # Stored, and the archive has yet to commit to keeping it.
+    UNCOMMITTED = "uncommitted"
     DELIVERED = "delivered"
     REFUSED = "refused"
     CANCELLED = "cancelled"
@@ -52,6 +54,8 @@ class Study(Base):
     accession: Mapped[str]
     study_date: Mapped[str]
     received_at: Mapped[float]
+    # Its latest object was fetched by a batch, so its jobs give way to those of live studies.
+    background: Mapped[bool] = mapped_column(server_default=sql.false())
 
     instances: Mapped[list["Instance"]] = relationship(order_by="Instance.id")
     reports: Mapped[list["StoredReport"]] = relationship(order_by="StoredReport.id")
@@ -86,6 +90,8 @@ class Instance(Base):
     interrupted: Mapped[bool]
     finding: Mapped[dict[str, Any] | None]
     view_file: Mapped[str | None]
+    # Its header does not rule out a fundus photograph.
+    photograph: Mapped[bool] = mapped_column(server_default=sql.true())
 
 
 class StoredReport(Base):
@@ -103,17 +109,21 @@ class StoredReport(Base):
     decided_at: Mapped[float]
     version: Mapped[int | None]
     released_at: Mapped[float | None]
+    # The grader who verified it; None for an automatic result.
+    reviewed_by: Mapped[str | None]
 
     outputs: Mapped[list["Output"]] = relationship(order_by="Output.id")
 
 
 class Output(Base):
-    """One rendered DICOM object. Every attempt to deliver it sends this file."""
+    """One rendered DICOM object, or a message for one record system. Every attempt to deliver it sends this file."""
 
     __tablename__ = "outputs"
 
     report_id: Mapped[int] = mapped_column(ForeignKey("reports.id"), index=True)
+    # An `OutputKind`, or the protocol of a message.
     kind: Mapped[str]
+    # A message has a UID too, though it is no DICOM object.
     sop_instance_uid: Mapped[str] = mapped_column(unique=True)
     file: Mapped[str]
 
@@ -126,22 +136,82 @@ class Delivery(Base):
 
     output_id: Mapped[int] = mapped_column(ForeignKey("outputs.id"))
     destination: Mapped[str]
-    state: Mapped[str]
+    state: Mapped[str] = mapped_column(index=True)
     detail: Mapped[str | None]
     settled_at: Mapped[float | None]
+    # Of the latest request for Storage Commitment.
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+
+
+class Route(Base):
+    """How a destination has been answering. None of its jobs runs before `retry_at`."""
+
+    __tablename__ = "routes"
+
+    destination: Mapped[str] = mapped_column(unique=True)
+    retry_at: Mapped[float] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    failing_since: Mapped[float | None]
+
+
+class Seen(Base):
+    """An object that was received, made here or passed over. It names no patient, and must outlive its study."""
+
+    __tablename__ = "seen"
+    __table_args__ = (UniqueConstraint("study_uid", "sop_instance_uid"),)
+
+    study_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    own: Mapped[bool] = mapped_column(default=False)
+    # A digest of the [selection] that left its study out.
+    passed_over_by: Mapped[str | None]
+
+
+class Retrieval(Base):
+    """A study that a batch is fetching. It is not reported while this row exists."""
+
+    __tablename__ = "retrievals"
+
+    study_uid: Mapped[str] = mapped_column(unique=True)
+    source: Mapped[str]
+    # Series UIDs by instance UID.
+    wanted: Mapped[dict[str, Any]]
+    lease: Mapped[str]
+    leased_until: Mapped[float]
+
+
+class ScheduledRun(Base):
+    """One firing of a source's schedule."""
+
+    __tablename__ = "scheduled_runs"
+    __table_args__ = (UniqueConstraint("source", "due_at"),)
+
+    source: Mapped[str]
+    due_at: Mapped[float]
+    lease: Mapped[str]
+    leased_until: Mapped[float]
+    finished_at: Mapped[float | None]
+    summary: Mapped[dict[str, Any] | None]
+    error: Mapped[str | None]
 
 
 class Job(Base):
     """Work still to do. The row goes when the work is done."""
 
     __tablename__ = "jobs"
-    __table_args__ = (UniqueConstraint("study_id", "kind", "subject"), Index(None, "kind", "due_at"))
+    __table_args__ = (
+        UniqueConstraint("study_id", "kind", "subject"),
+        Index(None, "kind", "background", "due_at"),
+        Index(None, "kind", "subject", "background", "due_at"),
+    )
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     kind: Mapped[str]
     # The instance's id for grading, the destination's name for delivery.
     subject: Mapped[str]
     due_at: Mapped[float]
+    background: Mapped[bool] = mapped_column(server_default=sql.false())
     # Raised by each request, so that a run which began before one does not count as answering it.
     generation: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]

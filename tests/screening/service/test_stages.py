@@ -9,7 +9,7 @@ from pydicom import uid
 from screening.config import Destination, Sender
 from screening.errors import UnreadableError
 from screening.reports.outputs import encode
-from screening.service import intake, overview, report
+from screening.service import intake, overview, release
 from screening.service.stage import run_batch
 from screening.store import jobs
 from screening.store.tables import JobKind
@@ -65,8 +65,8 @@ def test_one_eye_is_delivered_when_the_wait_is_over(make_service, database_url, 
 
 
 def test_a_photograph_that_arrives_during_rendering_is_not_missed(service, pacs, monkeypatch):
-    late, render = [photograph("diseased", "L")], report.render
-    monkeypatch.setattr(report, "render", lambda made: (late and service.send(late.pop())) or render(made))
+    late, render = [photograph("diseased", "L")], release.render
+    monkeypatch.setattr(release, "render", lambda made: (late and service.send(late.pop())) or render(made))
     service.work(*healthy_pair())
     assert pacs.outcomes() == ["refer"]
 

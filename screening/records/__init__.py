@@ -1,0 +1,1 @@
+"""Reports for the record system: HL7 v2 and FHIR."""

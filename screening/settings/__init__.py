@@ -1,0 +1,1 @@
+"""The sections of the configuration, which `screening.config` puts together."""
