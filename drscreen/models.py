@@ -83,6 +83,8 @@ def promote(
     show_table(comparison_table(comparison, title, f"Active: {active.manifest.name}", candidate.manifest.name))
     if found := objections(comparison, min_sensitivity):
         console.print("\n  ".join(["Not promoted.", *found]))
+        if not min_sensitivity and (comparison["healthy_cleared"].loss.value or 0) < 0:
+            console.print("It clears more healthy eyes. To accept less sensitivity for that, see --min-sensitivity.")
         return 1
     evidence = {
         "compared_with": active.manifest.name,

@@ -16,6 +16,7 @@ from sklearn import metrics
 from drscreen import cli
 from screening.engines import choice
 from screening.model.bundle import Bundle
+from screening.model.gradability import KINDS, Gradability, Sign
 from tests.support import camera, needs
 from tests.support.graded import changed, with_threshold, write_list
 
@@ -125,6 +126,14 @@ def test_a_model_with_no_record_of_its_patients_is_compared_only_on_test_rows(dr
     write_list(tmp_path / "plain.csv", patients[0] + patients[3])
     done = drscreen("models", "promote", "other", "plain.csv", *site, status=2)
     assert "no record of whom it was trained on" in done.err
+
+
+def test_promotion_never_drops_the_quality_model(drscreen, site, tmp_path):
+    wary = Bundle.open(tmp_path / "wary")
+    quality = Gradability(architecture="any", limits=dict.fromkeys((Sign.POOR, Sign.UNUSABLE, *KINDS), 0))
+    changed(wary, quality=wary.manifest.quality or quality).save(tmp_path / "wary")
+    changed(wary, quality=None).save(tmp_path / "bare")
+    assert "lacks the quality model" in drscreen("models", "promote", "bare", "list.csv", *site, status=2).err
 
 
 def test_evaluate_gives_the_figures_of_what_screen_answers(drscreen, patients, tmp_path):
