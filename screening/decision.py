@@ -1,6 +1,8 @@
 """The clinical rules that turn a study's findings into its outcome."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 from screening.findings import Eye, ImageResult, Outcome, Patient, Status, StudyResult
 
@@ -47,10 +49,13 @@ def has_one_eye(result: StudyResult) -> bool:
 
 def _split_duplicates(received: Sequence[ImageResult]) -> tuple[list[ImageResult], list[ImageResult]]:
     """The objects that count, and the further copies of them that do not."""
-    readable = {image.sop_instance_uid for image in received if image.status is not Status.UNREADABLE}
+    readable = defaultdict(list)
+    for image in received:
+        if image.status is not Status.UNREADABLE:
+            readable[image.sop_instance_uid].append(image)
     kept: dict[tuple[str, Patient, Eye | None], ImageResult] = {}
     for image in received:
-        if image.status is Status.UNREADABLE and image.sop_instance_uid in readable:
+        if image.status is Status.UNREADABLE and any(_mends(i, image) for i in readable[image.sop_instance_uid]):
             continue
         key = (image.sop_instance_uid, image.patient, image.eye)
         if key not in kept or _would_be_hidden(image, kept[key]):
@@ -59,10 +64,20 @@ def _split_duplicates(received: Sequence[ImageResult]) -> tuple[list[ImageResult
     return list(kept.values()), [image for image in received if id(image) not in counted]
 
 
+def _mends(intact: ImageResult, broken: ImageResult) -> bool:
+    """A broken copy may have lost its patient and eye, but it cannot have gained others."""
+    return broken.eye in (None, intact.eye) and broken.patient.id in ("", intact.patient.id)
+
+
 def _would_be_hidden(copy: ImageResult, first: ImageResult) -> bool:
     """A camera that reuses a UID must not hide a diseased eye behind a healthy one."""
     much_worse = (copy.p_referable or 0.0) > (first.p_referable or 0.0) + _ANOTHER_PICTURE
-    return bool(copy.referable) and not first.referable and much_worse
+    another = bool(copy.fingerprint or first.fingerprint) and not copy.same_picture(first)
+    return _concern(copy) > _concern(first) and (much_worse or another)
+
+
+def _concern(image: ImageResult) -> int:
+    return image.grade if image.grade is not None and image.grade.referable else int(image.suspicious)
 
 
 def _identity_conflicts(images: Sequence[ImageResult], reused_uid: bool) -> list[str]:
@@ -82,7 +97,7 @@ def _doubts(photographs: Sequence[ImageResult]) -> list[str]:
         if image.status is Status.UNREADABLE:
             doubts.append(f"{which} could not be read.")
         elif image.eye is None:
-            doubts.append("A photograph does not say which eye it shows.")
+            doubts.append("It is not known which eye a photograph shows: its laterality is missing or conflicting.")
         elif image.suspicious:
             doubts.append(f"{which} is ungradable and may show disease.")
     for eye in Eye:
@@ -92,4 +107,9 @@ def _doubts(photographs: Sequence[ImageResult]) -> list[str]:
             doubts.append(f"No photograph of the {eye} eye.")
         elif causes and not any(image.status is Status.GRADED for image in own):
             doubts.append(f"No gradable photograph of the {eye} eye: {'; '.join(causes)}.")
+    left, right = (
+        [i for i in photographs if i.eye is eye and i.status is Status.GRADED] for eye in (Eye.LEFT, Eye.RIGHT)
+    )
+    if any(one.same_picture(other) for one, other in product(left, right)):
+        doubts.append("The same photograph was sent as both eyes.")
     return doubts

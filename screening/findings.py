@@ -5,6 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
+# The share of their fingerprints' bits in which two copies of a picture may differ. Two eyes differ in about half.
+_SAME_PICTURE = 0.2
+
 
 class Eye(StrEnum):
     """In the order that reports show them: the right eye first."""
@@ -76,6 +79,8 @@ class Finding(Frozen):
     suspicious: bool = False
     # Skipped, yet a picture of the retina: the patient came to be screened.
     wide_field: bool = False
+    # Of the picture, if the network saw it: see `imaging.likeness`.
+    fingerprint: str | None = None
     model: str | None = None
     engine: str | None = None
     decoder: str | None = None
@@ -89,6 +94,12 @@ class Finding(Frozen):
     @property
     def referable(self) -> bool | None:
         return None if self.grade is None else self.grade.referable
+
+    def same_picture(self, other: "Finding") -> bool:
+        if not (self.fingerprint and other.fingerprint):
+            return False
+        differing = (int(self.fingerprint, 16) ^ int(other.fingerprint, 16)).bit_count()
+        return differing < _SAME_PICTURE * 4 * len(self.fingerprint)
 
 
 class ImageResult(Finding):
@@ -150,7 +161,7 @@ class StudyResult(Frozen):
             "engine": self.engine,
             "eyes": {e.value: i and i.model_dump(mode="json", include=per_eye) for e, i in worst.items()},
             "images": [
-                {**image.model_dump(mode="json", exclude={"patient"}), "duplicate": duplicate}
+                {**image.model_dump(mode="json", exclude={"patient", "fingerprint"}), "duplicate": duplicate}
                 for duplicate, images in ((False, self.images), (True, self.duplicates))
                 for image in images
             ],

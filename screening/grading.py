@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from screening.engines.base import Engine
 from screening.errors import BundleError
 from screening.findings import Finding, Grade, Status
+from screening.imaging.likeness import fingerprint
 from screening.imaging.quality import Flaw, Problem
 from screening.imaging.view import View
 from screening.model.bundle import Bundle
@@ -69,7 +70,13 @@ class Grader:
         manifest = self.bundle.manifest
         verdict = Verdict.of(manifest, scored.outputs[LOGITS], scored.problem)
         grade, flaw = Grade(verdict.level), scored.problem.reason if scored.problem else None
-        finding = partial(Finding, model=manifest.name, engine=self.engine.name, decoder=scored.photograph.decoder)
+        finding = partial(
+            Finding,
+            fingerprint=fingerprint(scored.photograph.field),
+            model=manifest.name,
+            engine=self.engine.name,
+            decoder=scored.photograph.decoder,
+        )
         if not verdict.gradable:
             return finding(status=Status.UNGRADABLE, reason=flaw, suspicious=grade.referable)
         return finding(status=Status.GRADED, grade=grade, p_at_least=tuple(verdict.probabilities), warning=flaw)

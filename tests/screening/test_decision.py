@@ -1,7 +1,7 @@
 from itertools import count
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from screening.decision import decide, has_one_eye
@@ -72,6 +72,7 @@ def test_outcome(images, outcome, reason):
         [image(L, 0), image(R, 0, patient="")],
         [image(L, 0), image(R, 0), other(patient="P2")],
         [image(L, 0, uid="9"), image(R, 0, uid="9")],
+        [image(L, 0, uid="9"), image(R, 0), broken(R, uid="9")],
     ],
 )
 def test_doubt_about_identity_holds_the_study_and_grades_no_eye(images):
@@ -122,3 +123,55 @@ def test_two_healthy_eyes_are_cleared_only_when_nothing_else_is_in_doubt(extra, 
     doubt = any(i.eye is None or i.suspicious or i.status == Status.UNREADABLE for i in photographs)
     healthy = Outcome.INCONCLUSIVE if doubt else Outcome.NOT_REFERABLE
     assert decide("1", images).outcome == [healthy, healthy, "refer", "refer_urgent", "refer_urgent"][worst]
+
+
+ONE, ALMOST_ONE, ANOTHER = "0f0f0f0f", "0f0f0f0e", "00ff00ff"
+
+
+@pytest.mark.parametrize(("right", "outcome"), [(ALMOST_ONE, "inconclusive"), (ANOTHER, "not_referable")])
+def test_one_picture_does_not_clear_two_eyes(right, outcome):
+    assert decide("1", [image(L, 0, fingerprint=ONE), image(R, 0, fingerprint=right)]).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("first", "copy", "outcome"),
+    [
+        (image(L, 2, uid="9"), image(L, 4, uid="9"), "refer_urgent"),
+        (image(L, 1, uid="9"), image(L, 2, uid="9", p_at_least=(0.6, 0.25, 0, 0)), "refer"),
+        (image(L, 0, uid="9"), poor(L, uid="9", suspicious=True), "inconclusive"),
+    ],
+)
+def test_of_two_pictures_under_one_uid_the_worse_counts(first, copy, outcome):
+    pair = [first.model_copy(update={"fingerprint": ONE}), copy.model_copy(update={"fingerprint": ANOTHER})]
+    assert {decide("1", [*order, image(R, 0)]).outcome for order in (pair, pair[::-1])} == {outcome}
+
+
+_anything = st.builds(
+    lambda base, uid, patient: base.model_copy(update={"sop_instance_uid": uid, "patient": Patient(id=patient)}),
+    _images,
+    st.sampled_from("123456"),
+    st.sampled_from(["P1"] * 12 + ["P2", ""]),
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(_anything, min_size=1, max_size=5))
+def test_whatever_arrives_nothing_is_lost_or_cleared_without_grounds(images):
+    result = decide("1", images)
+    assert {id(i) for i in (*result.images, *result.duplicates)} == {id(i) for i in images}
+    assert bool(result.reasons) or result.outcome != "inconclusive"
+    assert result.outcome == "inconclusive" or not result.held
+    if any(i.referable for i in images):
+        assert result.held or result.outcome in ("refer", "refer_urgent")
+    if result.outcome == "not_referable":
+        assert {i.eye for i in images if i.status == Status.GRADED} == {L, R}
+        assert len({i.patient for i in images if i.status != Status.UNREADABLE}) == 1
+        assert all(i.status != Status.UNREADABLE and not i.suspicious for i in result.images)
+
+
+@given(st.lists(_images, min_size=1, max_size=6), st.data())
+def test_neither_the_order_of_arrival_nor_a_second_sending_changes_the_decision(images, data):
+    again = [i.model_copy(update={"source": "again"}) for i in data.draw(st.lists(st.sampled_from(images)))]
+    first, second = decide("1", images), decide("1", data.draw(st.permutations(images + again)))
+    assert (first.outcome, set(first.reasons)) == (second.outcome, set(second.reasons))
+    assert first.summary()["eyes"] == second.summary()["eyes"]

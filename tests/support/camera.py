@@ -25,7 +25,10 @@ def full_size(kind):
 
 
 @cache
-def pixels(kind):
+def pixels(kind, eye="L"):
+    """The right eye is the left one's mirror image, since one picture sent as both is not cleared."""
+    if eye == "R":
+        return np.ascontiguousarray(pixels(kind)[:, ::-1])
     healthy = sample.healthy_left_eye()
     return {
         "healthy": lambda: healthy,
@@ -42,8 +45,8 @@ def encode_picture(array, kind="JPEG", **options):
 
 
 @cache
-def jpeg(kind):
-    return encode_picture(pixels(kind))
+def jpeg(kind, eye="L"):
+    return encode_picture(pixels(kind, eye))
 
 
 def code(value, scheme="SCT", meaning="Meaning"):
@@ -73,7 +76,7 @@ def photograph(picture, eye, study="1.2.3", **attributes):
     if isinstance(picture, np.ndarray):
         dataset.set_pixel_data(picture, "RGB", 8 * picture.itemsize, generate_instance_uid=False)
     else:
-        stream = jpeg(picture) if isinstance(picture, str) else picture
+        stream = (jpeg(picture, "R") if eye == "R" else jpeg(picture)) if isinstance(picture, str) else picture
         dataset.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
         dataset.Columns, dataset.Rows = Image.open(BytesIO(stream)).size
         dataset.SamplesPerPixel, dataset.PlanarConfiguration, dataset.PixelRepresentation = 3, 0, 0
