@@ -12,7 +12,6 @@ from pydicom import Dataset
 
 from screening.findings import ImageResult
 from screening.imaging import view
-from screening.imaging.decode import Pixels
 from screening.reports import codes
 from screening.reports.fonts import font_file
 from screening.reports.identity import equipment, new_uid, reference_to, stamp
@@ -23,39 +22,28 @@ SERIES_NUMBER = 9002
 
 _WIDTH, _HEIGHT = 896, 1024
 _MARGIN = (_WIDTH - view.SIDE) // 2
+_RIGHT = _WIDTH - _MARGIN
 _TOP = 140
+_BOTTOM = _TOP + view.SIDE
 _GREY, _AMBER = "#C4C9D1", "#FFD166"
 
 
 def heat_maps(report: Report) -> Iterator[Dataset]:
+    """With no graded photograph, one page of words: many viewers show neither the SR nor the PDF."""
     series = new_uid()
     graded = [image for eye in report.eyes for image in report.photographs_of(eye) if image.source in report.overlays]
+    if not graded:
+        yield _capture(report, _notice(report), series, 1, report.verdict.advice)
     for number, image in enumerate(graded, start=1):
         source = report.headers[image.source]
-        capture = SCImage(
-            pixel_array=_picture(report, image),
-            photometric_interpretation="RGB",
-            bits_allocated=8,
-            coordinate_system="PATIENT",
-            patient_orientation=("L", "F"),
-            study_instance_uid=report.subject.StudyInstanceUID,
-            series_instance_uid=series,
-            series_number=SERIES_NUMBER,
-            series_description=report.series_description("DR heat maps"),
-            sop_instance_uid=new_uid(),
-            instance_number=number,
-            **equipment(),
-        )
-        stamp(capture, report.subject, report.issued)
-        capture.ImageType = ["DERIVED", "SECONDARY"]
+        comment = " ".join([f"{EYES[image.eye]}. {_grade(image)}.", *_warning(image)])
+        capture = _capture(report, _heat_map(report, image), series, number, comment)
         if image.eye:
             capture.ImageLaterality = image.eye[0].upper()
-        else:
-            capture.Laterality = ""
-        capture.BodyPartExamined = "EYE"
-        capture.ImageComments = f"{EYES[image.eye]}. {_grade(image)}. Study outcome: {report.verdict.headline}."
+            del capture.Laterality
         # We draw no identity on the picture, but the camera may have.
-        capture.BurnedInAnnotation = "YES" if source.get("BurnedInAnnotation") == "YES" else "NO"
+        if source.get("BurnedInAnnotation") == "YES":
+            capture.BurnedInAnnotation = "YES"
         capture.LossyImageCompression = "01"
         capture.DerivationCodeSequence = [CodedConcept.from_code(codes.GRAD_CAM)]
         capture.SourceImageSequence = [reference_to(source)]
@@ -63,39 +51,90 @@ def heat_maps(report: Report) -> Iterator[Dataset]:
         yield capture
 
 
+def _capture(report: Report, page: Image.Image, series: str, number: int, comment: str) -> Dataset:
+    capture = SCImage(
+        pixel_array=np.asarray(page),
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        patient_orientation=("L", "F"),
+        study_instance_uid=report.subject.StudyInstanceUID,
+        series_instance_uid=series,
+        series_number=SERIES_NUMBER,
+        series_description=report.series_description("DR heat maps"),
+        sop_instance_uid=new_uid(),
+        instance_number=number,
+        **equipment(),
+    )
+    stamp(capture, report.subject, report.issued)
+    capture.ImageType = ["DERIVED", "SECONDARY"]
+    capture.Laterality = ""
+    capture.BodyPartExamined = "EYE"
+    capture.BurnedInAnnotation = "NO"
+    capture.ImageComments = " ".join([comment, f"Study outcome: {report.verdict.headline}.", *report.notes, DISCLAIMER])
+    return capture
+
+
 def _grade(image: ImageResult) -> str:
     assert image.grade is not None
     return f"Grade {image.grade:d}: {GRADES[image.grade]}"
 
 
-def _picture(report: Report, image: ImageResult) -> Pixels:
-    canvas = _blank().copy()
-    canvas.paste(Image.fromarray(report.overlays[image.source]), (_MARGIN, _TOP))
-    draw = ImageDraw.Draw(canvas)
-    right = _WIDTH - _MARGIN
+def _warning(image: ImageResult) -> list[str]:
+    return [f"Poor photograph: {image.warning}."] if image.warning else []
+
+
+def _heat_map(report: Report, image: ImageResult) -> Image.Image:
+    page, draw = _page(report, with_heat_map=True)
+    draw.text((_MARGIN, 94), EYES[image.eye].upper(), "white", _font(27, bold=True), "ls")
+    draw.text((_RIGHT, 94), _grade(image), "white", _font(24, bold=True), "rs")
+    probability = f"Probability of referable disease {percent(image.p_referable or 0)}"
+    draw.text((_RIGHT, 122), probability, _GREY, _font(17), "rs")
+    draw.text((_MARGIN, 122), f"{report.issued:%Y-%m-%d %H:%M}, model {image.model}", _GREY, _font(17), "ls")
+    # The photograph gives way to the notes, so that neither hides the other.
+    top = _write_notes(draw, [*_warning(image), *report.notes], size=17)
+    side = _BOTTOM - top
+    page.paste(Image.fromarray(report.overlays[image.source]).resize((side, side)), ((_WIDTH - side) // 2, top))
+    page.paste(_legend(), (_RIGHT - _legend().width, _BOTTOM - 8 - _legend().height))
+    return page
+
+
+def _notice(report: Report) -> Image.Image:
+    page, draw = _page(report, with_heat_map=False)
+    draw.text((_MARGIN, 94), report.verdict.advice, "white", _font(24, bold=True), "ls")
+    draw.text((_MARGIN, 122), f"{report.issued:%Y-%m-%d %H:%M}", _GREY, _font(17), "ls")
+    _write_notes(draw, report.notes, size=24)
+    return page
+
+
+def _page(report: Report, *, with_heat_map: bool) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    page = _blank(with_heat_map).copy()
+    draw = ImageDraw.Draw(page)
     draw.rectangle((0, 0, _WIDTH, 54), report.verdict.colour)
     draw.text((_MARGIN, 37), report.verdict.headline, "white", _font(27, bold=True), "ls")
-    draw.text((right, 35), "STUDY OUTCOME", "white", _font(15), "rs")
-    draw.text((_MARGIN, 94), EYES[image.eye].upper(), "white", _font(27, bold=True), "ls")
-    draw.text((right, 94), _grade(image), "white", _font(24, bold=True), "rs")
-    probability = f"Probability of referable disease {percent(image.p_referable or 0)}"
-    draw.text((right, 122), probability, _GREY, _font(17), "rs")
-    draw.text((_MARGIN, 122), f"{report.issued:%Y-%m-%d %H:%M}, model {image.model}", _GREY, _font(17), "ls")
-    # Over the photograph's corner, which its round field leaves empty.
-    notes = [image.warning and f"Poor photograph: {image.warning}.", report.replacement_note, *report.result.reasons]
-    if lines := [line for note in notes if note for line in textwrap.wrap(note, 24)][:9]:
-        draw.multiline_text((_MARGIN, _TOP), "\n".join(lines), _AMBER, _font(15), stroke_width=2, stroke_fill="black")
-    canvas.paste(_legend(), (right - _legend().width, _TOP + view.SIDE - 8 - _legend().height))
-    return np.asarray(canvas)
+    draw.text((_RIGHT, 35), "STUDY OUTCOME", "white", _font(15), "rs")
+    return page, draw
+
+
+def _write_notes(draw: ImageDraw.ImageDraw, notes: list[str], size: int) -> int:
+    """Returns the first free row below them."""
+    top = _TOP
+    for note in notes:
+        # A letter of running text is about half as wide as the font is high.
+        for line in textwrap.wrap(note, int(view.SIDE / (0.52 * size))):
+            draw.text((_MARGIN, top), line, _AMBER, _font(size))
+            top += round(1.4 * size)
+    return top
 
 
 @cache
-def _blank() -> Image.Image:
-    canvas = Image.new("RGB", (_WIDTH, _HEIGHT))
-    draw = ImageDraw.Draw(canvas)
-    draw.text((_WIDTH / 2, _HEIGHT - 30), HEAT_MAP_NOTE, _GREY, _font(15), "ms")
+def _blank(with_heat_map: bool) -> Image.Image:
+    page = Image.new("RGB", (_WIDTH, _HEIGHT))
+    draw = ImageDraw.Draw(page)
+    if with_heat_map:
+        draw.text((_WIDTH / 2, _HEIGHT - 30), HEAT_MAP_NOTE, _GREY, _font(15), "ms")
     draw.text((_WIDTH / 2, _HEIGHT - 11), DISCLAIMER, _GREY, _font(12), "ms")
-    return canvas
+    return page
 
 
 @cache

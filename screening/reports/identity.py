@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from pydicom import DataElement, Dataset
+from pydicom.charset import STAND_ALONE_ENCODINGS, python_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 
@@ -16,10 +17,6 @@ from screening.release import NAME, VERSION
 _ALWAYS = ("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 _IF_PRESENT = (
     "SpecificCharacterSet",
-    "StudyInstanceUID",
-    "SeriesInstanceUID",
-    "SOPClassUID",
-    "SOPInstanceUID",
     "IssuerOfPatientID",
     "IssuerOfPatientIDQualifiersSequence",
     "OtherPatientIDsSequence",
@@ -31,6 +28,10 @@ _IF_PRESENT = (
     "StudyDate",
     "StudyTime",
 )
+# Each with the attribute that its stand-in is derived from, should it be missing or no single line of ASCII.
+_UIDS = {"StudyInstanceUID": "StudyInstanceUID"}
+_UIDS |= dict.fromkeys(("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"), "SOPInstanceUID")
+_SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
 
 def clean_header(source: Dataset) -> Dataset:
@@ -45,12 +46,15 @@ def clean_header(source: Dataset) -> Dataset:
     header.StudyDate = _date(text(header, "StudyDate"))
     time = text(header, "StudyTime").replace(":", "")
     header.StudyTime = time if re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", time) else ""
-    sex = text(header, "PatientSex").upper()
-    header.PatientSex = sex if sex in ("M", "F", "O") else ""
-    header.setdefault("SeriesInstanceUID", generate_uid(entropy_srcs=[text(header, "SOPInstanceUID")]))
-    # pydicom reads undeclared text as Latin-1, so declaring that sends the same bytes back.
-    if not all(str(element.value).isascii() for element in header.iterall()):
-        header.setdefault("SpecificCharacterSet", "ISO_IR 100")
+    header.PatientSex = _SEXES.get(text(header, "PatientSex").upper(), "")
+    for keyword, seed in _UIDS.items():
+        # A merely unorthodox UID is kept, since the archive knows its study by it.
+        value = text(source, keyword)
+        usable = value and value.isascii() and value.isprintable() and "\\" not in value
+        header.add_new(
+            keyword, "UI", value if usable else generate_uid(entropy_srcs=[keyword, ascii(text(source, seed))])
+        )
+    _declare_character_set(header)
     return header
 
 
@@ -88,6 +92,24 @@ def reference_to(header: Dataset) -> Dataset:
     item.ReferencedSOPClassUID = header.SOPClassUID
     item.ReferencedSOPInstanceUID = header.SOPInstanceUID
     return item
+
+
+def _declare_character_set(header: Dataset) -> None:
+    """The source's own if it is a standard one that holds all the text, as some archives will not mix sets."""
+    declared = text(header, "SpecificCharacterSet")
+    texts = "".join(str(element.value) for element in header.iterall() if element.VR != "SQ")
+    if declared in ("", "ISO_IR 6"):
+        header.pop("SpecificCharacterSet", None)
+        if texts.isascii():
+            return
+        # pydicom reads undeclared text as Latin-1, so declaring that sends the same bytes back.
+        declared = "ISO_IR 100"
+    terms = declared.split("\\")
+    standard = all(term in python_encoding for term in terms) and not (
+        terms[1:] and {*terms} & {*STAND_ALONE_ENCODINGS}
+    )
+    covers = standard and all(any(c.encode(python_encoding[term], "ignore") for term in terms) for c in set(texts))
+    header.SpecificCharacterSet = declared if covers else "ISO_IR 192"
 
 
 def _intact(source: Dataset, keyword: str) -> DataElement | None:

@@ -19,7 +19,7 @@ from screening.release import NAME, VERSION
 from screening.reports import codes
 from screening.reports.identity import equipment, new_uid, reference_to, stamp
 from screening.reports.report import Report
-from screening.reports.typesetting import INK, Page
+from screening.reports.typesetting import INK, Page, text_font
 from screening.reports.wording import DISCLAIMER, EYES, GRADES, HEAT_MAP_NOTE, ORANGE, RED, SLATE, percent
 
 SERIES_NUMBER = 9003
@@ -66,7 +66,7 @@ def encapsulated_pdf(report: Report) -> Dataset:
 
 def render_pdf(report: Report) -> bytes:
     output = BytesIO()
-    canvas = Canvas(output, pagesize=A4, lang="en-GB")
+    canvas = Canvas(output, pagesize=A4, lang="en-GB", initialFontName=text_font())
     canvas.setTitle(TITLE)
     canvas.setAuthor(NAME)
     page = Page(canvas, _PAGE_HEIGHT)
@@ -118,7 +118,7 @@ def _outcome(page: Page, report: Report, y: float) -> float:
     page.text(_LEFT + 16, y + 31, verdict.headline, 22, "#FFFFFF", bold=True, width=_WIDTH - 32)
     page.text(_LEFT + 16, y + 51, verdict.advice, 11.5, "#FFFFFF")
     y += 84
-    for note in filter(None, (report.replacement_note, *report.result.reasons)):
+    for note in report.notes:
         y = page.paragraph(_LEFT, y, note, 10.5, _WIDTH, bold=True) + 2
     return y
 

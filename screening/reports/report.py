@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from heapq import nlargest
 
 from pydicom import Dataset
 
@@ -11,6 +12,9 @@ from screening.findings import Eye, ImageResult, Outcome, Status, StudyResult
 from screening.imaging.decode import Pixels
 from screening.imaging.view import View
 from screening.reports.wording import VERDICTS, WITHDRAWN, Verdict
+
+# Seven stereo pairs fit. Each takes 5 MB while the report is made.
+MAX_HEAT_MAPS_PER_EYE = 16
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ class Report:
         """The header whose patient and study the outputs join."""
         if self.result.held and self.replaces:
             return self.replaces.sr
-        first_intact = min(self.result.images, key=lambda image: image.status is Status.UNREADABLE)
-        return self.headers[first_intact.source]
+        first = min(self.result.images, key=lambda i: (i.status is Status.UNREADABLE, i.status is Status.SKIPPED))
+        return self.headers[first.source]
 
     @property
     def photographs(self) -> list[ImageResult]:
@@ -71,7 +75,15 @@ class Report:
 
     @cached_property
     def overlays(self) -> dict[str, Pixels]:
-        return {i.source: self.views[i.source].overlay() for i in self.photographs if i.status is Status.GRADED}
+        """Of each eye's worst graded photographs."""
+        graded = ([i for i in self.photographs_of(eye) if i.status is Status.GRADED] for eye in self.eyes)
+        worst = (nlargest(MAX_HEAT_MAPS_PER_EYE, images, key=lambda image: image.severity) for images in graded)
+        return {image.source: self.views[image.source].overlay() for images in worst for image in images}
+
+    @property
+    def notes(self) -> list[str]:
+        """What every output must say beside the outcome."""
+        return [note for note in (self.replacement_note, *self.result.reasons) if note]
 
     @property
     def replacement_note(self) -> str | None:

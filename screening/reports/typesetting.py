@@ -6,16 +6,13 @@ from itertools import groupby
 
 from reportlab.lib.utils import simpleSplit
 from reportlab.pdfbase import pdfmetrics
-from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.ttfonts import TTFont, shapeStr
 from reportlab.pdfgen.canvas import Canvas
 
-from screening.reports.fonts import font_file
+from screening.reports.fonts import east_asian_font_file, font_file
 
 INK = "#1A1D23"
 
-# Adobe's standard East Asian fonts, which the viewer supplies, each with a character set it covers.
-_EAST_ASIAN = {"HeiseiKakuGo-W5": "shift_jis", "STSong-Light": "gbk", "HYGothic-Medium": "cp949"}
 # Hebrew and Arabic words with what lies between them, which are shaped together to keep their order.
 _RIGHT_TO_LEFT = re.compile(r"([\u0590-\u08ff]+(?:\W+[\u0590-\u08ff]+)*)")
 
@@ -32,7 +29,7 @@ class Page:
     ) -> None:
         """One line, set smaller if it must be to fit in `width`."""
         runs = [
-            (font, _shaped("".join(run), font, size))
+            (font.fontName, _shaped("".join(run), font, size))
             for part in _RIGHT_TO_LEFT.split(words)
             for font, run in groupby(part, lambda character: _font_for(character, bold))
         ]
@@ -58,6 +55,11 @@ class Page:
         self.canvas.roundRect(x, self.height - y - height, width, height, radius, stroke=0, fill=1)
 
 
+def text_font() -> str:
+    """For a canvas to start with, or it would name Helvetica, which is not embedded."""
+    return str(_fira(False).fontName)
+
+
 @cache
 def _fira(bold: bool) -> TTFont:
     font = TTFont("Fira-Bold" if bold else "Fira", font_file(bold))
@@ -66,15 +68,19 @@ def _fira(bold: bool) -> TTFont:
 
 
 @cache
-def _font_for(character: str, bold: bool) -> str:
-    if ord(character) not in _fira(bold).face.charToGlyph:
-        for name, encoding in _EAST_ASIAN.items():
-            if character.encode(encoding, "ignore"):
-                pdfmetrics.registerFont(UnicodeCIDFont(name))
-                return name
-    return str(_fira(bold).fontName)
+def _east_asian(character: str) -> TTFont | None:
+    if not (file := east_asian_font_file(character)):
+        return None
+    font = TTFont(f"CJK-{ord(character):X}", file, asciiReadable=False, shapable=False)
+    pdfmetrics.registerFont(font)
+    return font
 
 
-def _shaped(run: str, font: str, size: float) -> str:
+def _font_for(character: str, bold: bool) -> TTFont:
+    fira = _fira(bold)
+    return fira if ord(character) in fira.face.charToGlyph else _east_asian(character) or fira
+
+
+def _shaped(run: str, font: TTFont, size: float) -> str:
     """Joined and ordered as its script needs."""
-    return run if run.isascii() or font in _EAST_ASIAN else shapeStr(run, font, size)
+    return shapeStr(run, font.fontName, size) if font.shapable and not run.isascii() else run
