@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def screen(
-    paths: Annotated[list[Path] | None, Argument(help="DICOM or picture files, folders and CSV lists.")] = None,
+    paths: Annotated[list[Path] | None, Argument(help="DICOM or picture files, folders, CSV or Excel lists.")] = None,
     as_json: Json = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write each study's reports here.")] = None,
     left: Annotated[list[Path] | None, Option(metavar="FILE", help="A picture of the left eye; repeatable.")] = None,

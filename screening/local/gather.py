@@ -1,4 +1,4 @@
-"""Sort files, folders and CSV lists into studies."""
+"""Sort files, folders and lists into studies."""
 
 import logging
 import mimetypes
@@ -14,13 +14,12 @@ from screening.dicom.header import Header, read_dataset
 from screening.errors import ConfigError
 from screening.findings import Eye, Patient
 from screening.imaging.decode import signature
-from screening.table import read_table
+from screening.table import PHOTOGRAPH_COLUMNS, TABLE_SUFFIXES, read_table
 
 log = logging.getLogger(__name__)
 
 _COLUMNS = {
-    "file": ("file name", "path", "image", "photograph"),
-    "patient": ("patient id",),
+    **PHOTOGRAPH_COLUMNS,
     "eye": ("laterality", "side"),
     "study": ("visit", "accession", "accession number"),
     "date": ("study date", "visit date"),
@@ -53,7 +52,7 @@ class Source:
 
 def gather(paths: Sequence[Path], labels: Sequence[Label] = ()) -> list[list[Source]]:
     """The studies among `paths` and `labels`, in the order they first appear."""
-    lists = [path for path in paths if path.suffix.lower() in (".csv", ".tsv")]
+    lists = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES]
     labelled: dict[Path, Label] = {}
     for label in (*labels, *(label for path in lists for label in _read_labels(path))):
         if not label.path.is_file():

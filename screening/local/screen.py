@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from screening.decision import decide
 from screening.dicom.header import read_dataset
 from screening.dicom.wrap import wrap
 from screening.findings import ImageResult, StudyResult
-from screening.grading import Grader
+from screening.grading import Graded, Grader
 from screening.imaging.view import View
+from screening.loading import MAX_OBJECTS_PER_STUDY, TOO_MANY_OBJECTS
 from screening.local.gather import Source
 
 
@@ -29,9 +30,10 @@ def screen(studies: Sequence[Sequence[Source]], grader: Grader) -> Iterator[Scre
     labels = defaultdict(set)
     for header in (source.header for study in studies for source in study):
         labels[header.sop_instance_uid].add((header.patient, header.eye))
-    results = grader.grade(source.path for study in studies for source in study)
+    results = grader.grade(source.path for study in studies for source in study[:MAX_OBJECTS_PER_STUDY])
     for study in studies:
-        graded = list(zip(study, islice(results, len(study)), strict=True))
+        within_limit = islice(results, min(len(study), MAX_OBJECTS_PER_STUDY))
+        graded = list(zip(study, chain(within_limit, repeat(Graded(TOO_MANY_OBJECTS))), strict=False))
         images = [
             ImageResult(
                 **dict(item.finding),
