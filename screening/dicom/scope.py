@@ -25,6 +25,7 @@ MAX_FIELD_DEGREES = 60
 # Instruments that take only wide-field images, and may send them as ordinary photographs with no angle.
 _WIDE_FIELD_INSTRUMENTS = re.compile(r"\b(OPTOS|CLARUS|RETCAM)", re.IGNORECASE)
 
+_IMAGE_GROUP = 0x0028
 _OTHER_MODALITIES = {"CR", "CT", "DOC", "DX", "ECG", "MG", "MR", "NM", "OAM", "OCT", "OPM", "OPT", "OPTBSV"}
 _OTHER_MODALITIES |= {"OPTENF", "OPV", "PT", "RF", "SM", "US", "XA", "BMD", "DMS", "ES", "GM", "IO", "IVUS", "PX"}
 _OTHER_IMAGE_TYPES = {"REDFREE", "RED", "BLUE", "FA", "ICG", "INFRARED", "AUTOFLUORESCENCE", "FAF", "ICGA", "IR"}
@@ -70,6 +71,9 @@ def _other_object(dataset: Dataset) -> str | None:
     sop_class = uid.UID(text(dataset, "SOPClassUID"))
     if sop_class not in (*PHOTOGRAPH_CLASSES, *WIDE_FIELD_CLASSES) and sop_class.type == "SOP Class":
         return f"not a photograph ({sop_class.name})"
+    # A maker's raw data. In a photograph's class, a missing size is damage.
+    if sop_class and sop_class.is_private and not dataset.group_dataset(_IMAGE_GROUP):
+        return "not an image"
     modality = text(dataset, "Modality")
     return f"another modality ({modality})" if modality in _OTHER_MODALITIES else None
 

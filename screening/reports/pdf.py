@@ -66,7 +66,7 @@ def encapsulated_pdf(report: Report) -> Dataset:
 
 def render_pdf(report: Report) -> bytes:
     output = BytesIO()
-    canvas = Canvas(output, pagesize=A4, lang="en-GB", initialFontName=text_font())
+    canvas = Canvas(output, pagesize=A4, lang="en-GB", initialFontName=text_font())  # type: ignore[arg-type]
     canvas.setTitle(TITLE)
     canvas.setAuthor(NAME)
     page = Page(canvas, _PAGE_HEIGHT)

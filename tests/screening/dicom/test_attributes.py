@@ -96,3 +96,12 @@ def test_another_kind_of_image_is_skipped(attributes, wide_field):
 def test_unscored_frames_stand_in_the_way_of_an_all_clear():
     finding = rule_out(photograph("healthy", "L", NumberOfFrames=2))
     assert (finding.status, finding.suspicious) == ("ungradable", True)
+
+
+@pytest.mark.parametrize(
+    ("sop_class", "reason"), [("1.2.3.4.5", "not an image"), (uid.VLPhotographicImageStorage, None)]
+)
+def test_only_a_makers_own_class_may_have_no_picture(sop_class, reason):
+    dataset = photograph("healthy", "L", SOPClassUID=sop_class)
+    del dataset[0x00280000:]
+    assert getattr(rule_out(dataset), "reason", None) == reason
