@@ -26,7 +26,8 @@ def decide(study_instance_uid: str, received: Sequence[ImageResult], *, reused_u
     elif conflicts:
         outcome = Outcome.INCONCLUSIVE
     elif not photographs:
-        outcome, reasons = Outcome.INCONCLUSIVE, ["The study holds no standard-field photograph, only wide-field or composite images."]
+        outcome = Outcome.INCONCLUSIVE
+        reasons = ["The study holds no standard-field photograph, only wide-field or composite images."]
     elif grades and max(grades).referable:
         outcome = Outcome.REFER_URGENT if max(grades).urgent else Outcome.REFER
     else:
