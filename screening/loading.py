@@ -37,10 +37,18 @@ def load_photograph(path: Path) -> Photograph | Finding:
 
 
 def unreadable(error: Exception) -> Finding:
-    if isinstance(error, UnreadableError):
-        return Finding(status=Status.UNREADABLE, reason=str(error))
-    detail = " ".join(str(error).split())[:200] or type(error).__name__
-    return Finding(status=Status.UNREADABLE, reason=f"cannot be read: {detail}")
+    # A message may quote the file's bytes, which are unfit for a database or a page.
+    detail = "".join(filter(str.isprintable, " ".join(str(error).split())))[:200] or type(error).__name__
+    match error:
+        case UnreadableError():
+            reason = detail
+        case MemoryError():
+            reason = "there is too little memory to decode it"
+        case OSError(errno=int()):
+            reason = f"cannot be read: {detail}"
+        case _:
+            reason = f"damaged or cut short ({detail})"
+    return Finding(status=Status.UNREADABLE, reason=reason)
 
 
 def _load(path: Path) -> Photograph | Finding:

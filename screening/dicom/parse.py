@@ -1,7 +1,9 @@
 """Parse a DICOM file in bounded time and memory, however it is damaged."""
 
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
+from io import BytesIO
 from typing import BinaryIO, cast
 
 from pydicom import Dataset
@@ -15,6 +17,7 @@ from screening.imaging.decode import MAX_BYTES, check_bytes
 _MAX_READS = 200_000
 # Twice the largest palette. A longer value is some maker's payload, or a sequence too long to unpack.
 _MAX_VALUE_BYTES = 256 * 1024
+_MAX_DEFLATED_HEADER_BYTES = 4 * 2**20
 
 _PIXEL_DATA = 0x7FE00010
 # The last tags of the whole header, of what says which kind of image it is, and of whose it is.
@@ -37,8 +40,9 @@ def parse_header(file: BinaryIO) -> Dataset:
 
 def _parse(file: BinaryIO, last: int) -> Dataset:
     file.seek(0)
+    rationed = cast(BinaryIO, _Rationed(file, whole=last == _PIXEL_DATA))
     # Tag zero is a tail that was never written.
-    dataset = read_partial(cast(BinaryIO, _Rationed(file)), lambda tag, *_: not 0 < tag <= last, force=True)
+    dataset = read_partial(rationed, lambda tag, *_: not 0 < tag <= last, force=True)
     dataset.buffer = None
     for tag, element in list(dataset.items()):
         if isinstance(element, RawDataElement) and element.length > _MAX_VALUE_BYTES and tag != _PIXEL_DATA:
@@ -47,9 +51,9 @@ def _parse(file: BinaryIO, last: int) -> Dataset:
 
 
 class _Rationed:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, *, whole: bool) -> None:
         self.seek, self.tell = file.seek, file.tell
-        self._file, self._reads = file, 0
+        self._file, self._whole, self._reads = file, whole, 0
 
     def read(self, size: int | None = None) -> bytes:
         self._reads += 1
@@ -57,9 +61,31 @@ class _Rationed:
             raise UnreadableError("the header is damaged, or far longer than a photograph's")
         if size is not None:
             return self._file.read(min(size, MAX_BYTES))
-        # Only a deflated object is read to its end, and pydicom would inflate it to any size.
-        packed, inflater, size = self._file.read(MAX_BYTES), zlib.decompressobj(-zlib.MAX_WBITS), 0
-        for start in range(0, len(packed), 2**14):
-            size += len(inflater.decompress(packed[start : start + 2**14]))
-            check_bytes(size)
-        return packed
+        # Only a deflated object is read to its end.
+        return _whole_deflated(self._file) if self._whole else _start_of_deflated(self._file)
+
+
+def _whole_deflated(file: BinaryIO) -> bytes:
+    """pydicom would inflate it to any size."""
+    packed, size = file.read(MAX_BYTES), 0
+    for piece in _inflated(BytesIO(packed)):
+        size += len(piece)
+        check_bytes(size)
+    return packed
+
+
+def _start_of_deflated(file: BinaryIO) -> bytes:
+    """As a stream of its own, since pydicom would lose the header to any fault further on."""
+    start = bytearray()
+    with suppress(zlib.error):
+        for piece in _inflated(file):
+            start += piece
+            if len(start) > _MAX_DEFLATED_HEADER_BYTES:
+                break
+    return zlib.compress(start, level=0, wbits=-zlib.MAX_WBITS)
+
+
+def _inflated(file: BinaryIO) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    while not inflater.eof and (packed := file.read(4096)):
+        yield inflater.decompress(packed)

@@ -20,9 +20,11 @@ Pixels = NDArray[np.uint8]
 
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 80_000_000
+# As in DICOM and JPEG.
+MAX_SIDE = 65_535
 PICTURE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP")
 
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"RIFF")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"RIFF")
 _EXIF_ORIENTATION = 0x0112
 # Cameras pad a stream's end by a few bytes. Other warnings mean lost pixels.
 _PADDING = re.compile(r"\b\d extraneous bytes before marker 0xd9")
@@ -56,6 +58,8 @@ def check_size(rows: int, columns: int) -> None:
     """Refuse a picture past the limit before any memory is spent on it."""
     if rows * columns > MAX_PIXELS:
         raise UnreadableError(f"{columns} x {rows} pixels is {_OVER_THE_LIMIT}")
+    if max(rows, columns) > MAX_SIDE:
+        raise UnreadableError(f"{columns} x {rows} pixels is over the limit of {MAX_SIDE} on a side")
 
 
 def eight_bits(samples: NDArray[Any], bits: int) -> Pixels:

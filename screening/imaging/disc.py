@@ -107,7 +107,9 @@ def load_field(decode: Callable[[int], Decoded]) -> tuple[Field, str]:
         field = find_field(decoded.pixels)
     while max(field.pixels.shape[:2]) >= 2 * _ENOUGH_DETAIL and min(field.pixels.shape[:2]) > 1:
         field = field.halved()
-    return replace(field, crowded=is_crowded(decoded.pixels, field.bounds)), decoded.decoder
+    # A crop is a view, and would keep a large picture in memory for as long as its batch waits.
+    pixels = field.pixels.copy() if 4 * field.pixels.size < decoded.pixels.size else field.pixels
+    return replace(field, pixels=pixels, crowded=is_crowded(decoded.pixels, field.bounds)), decoded.decoder
 
 
 def find_field(pixels: Pixels) -> Field:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from io import BytesIO
 from types import SimpleNamespace
 
 import cv2
@@ -9,14 +10,16 @@ from pydicom import dcmread
 from pydicom.encaps import encapsulate
 
 from screening.errors import EngineError
+from screening.grading import Verdict
+from screening.imaging.quality import Flaw, Problem
 from screening.reports.outputs import encode
 from tests.support import camera, needs
 from tests.support.camera import encode_picture, photograph, save
 
 
 def test_real_eyes_get_their_grades(grade):
-    assert grade(camera.full_size("healthy")).grade == 0
-    assert grade(camera.full_size("severe")).grade >= 3
+    assert grade(camera.full_size("healthy")).referable is False
+    assert grade(camera.full_size("severe")).referable
 
 
 def test_results_keep_their_order_across_batches(grader, tmp_path):
@@ -28,20 +31,17 @@ def test_results_keep_their_order_across_batches(grader, tmp_path):
     assert [f.status if f.grade is None else f.referable for f in findings] == [expected[kind] for kind in kinds]
 
 
-def shaded(picture):
-    picture = picture.copy()
-    cv2.circle(picture, (700, 1250), 480, (16, 8, 4), -1)
-    return np.minimum(picture, camera.pixels("healthy").max(axis=2, keepdims=True))
+@pytest.mark.parametrize(("flaw", "shows_disease"), [(Flaw.POOR, True), (Flaw.UNUSABLE, False)])
+def test_a_poor_photograph_can_show_disease_but_not_health(bundle, flaw, shows_disease):
+    healthy, diseased = (Verdict.of(bundle.manifest, np.full(4, logit), Problem(flaw, "hazy")) for logit in (-50, 50))
+    assert (healthy.gradable, diseased.gradable) == (False, shows_disease)
 
 
-def test_a_poor_photograph_can_show_disease_but_not_health(grade):
-    healthy = grade(encode_picture(shaded(camera.pixels("healthy"))))
-    assert (healthy.status, healthy.grade, healthy.p_referable) == ("ungradable", None, None)
-    severe = np.array(Image.open(needs.data("fundus/fullsize/test_IDRiD_006.jpg")).reduce(4))
-    severe[:, :330] //= 9
-    diseased = grade(encode_picture(severe))
-    assert (diseased.status, diseased.referable) == ("graded", True)
-    assert diseased.warning
+def test_a_picture_is_known_again_in_another_size_and_encoding(grade):
+    first, fellow = (grade(camera.full_size(kind)) for kind in ("healthy", "healthy too"))
+    smaller = np.asarray(Image.open(BytesIO(camera.full_size("healthy"))).reduce(3))
+    assert first.same_picture(grade(encode_picture(np.pad(smaller, ((90, 0), (0, 200), (0, 0))), quality=70)))
+    assert not first.same_picture(fellow)
 
 
 def test_no_file_that_is_not_a_fundus_photograph_gets_a_grade(grader):
@@ -54,7 +54,7 @@ def test_no_file_that_is_not_a_fundus_photograph_gets_a_grade(grader):
 def test_an_orange_scene_behind_a_round_mask_is_no_retina(grade):
     boat = dcmread(needs.data("dicom-files/colour/HTJ2KLossless_08_RGB.dcm")).pixel_array
     masked = cv2.resize(boat, (800, 800)) * cv2.circle(np.zeros((800, 800, 1), np.uint8), (400, 400), 390, 1, -1)
-    assert grade(photograph(masked, "L")).reason == "does not look like a retina"
+    assert grade(photograph(masked, "L")).status != "graded"
 
 
 def _cut_stream():

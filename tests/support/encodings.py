@@ -140,6 +140,7 @@ FORMS = {
     "CMYK JPEG file": lambda: _cmyk("JPEG"),
     "CMYK TIFF file": lambda: _cmyk("TIFF"),
     "PNG file": lambda: encode_picture(original(), "PNG", compress_level=1),
+    "BigTIFF file": lambda: encode_picture(original(), "TIFF", big_tiff=True),
     "16-bit PNG file": lambda: _sixteen_bits(".png"),
     "16-bit TIFF file": lambda: _sixteen_bits(".tif"),
     "TIFF file with a transparent margin": _transparent_margin,

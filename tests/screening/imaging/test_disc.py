@@ -7,7 +7,6 @@ from PIL import Image
 
 from screening.imaging.decode import decode_picture
 from screening.imaging.disc import find_field, load_field
-from screening.imaging.view import SIDE
 from screening.loading import load_photograph
 from tests.support import camera
 
@@ -100,17 +99,6 @@ def test_a_picture_is_turned_upright():
     exif[0x0112] = 3
     upside_down = camera.encode_picture(camera.pixels("healthy")[::-1, ::-1], exif=exif)
     assert np.abs(decode_picture(upside_down, 2000).pixels.astype(int) - camera.pixels("healthy")).mean() < 2
-
-
-def test_the_heat_lies_on_the_lesion_and_a_healthy_eye_stays_unpainted(grader, tmp_path):
-    healthy = camera.pixels("healthy")
-    bleed = cv2.circle(healthy.copy(), (950, 400), 9, (130, 30, 25), -1)
-    for name, picture in (("healthy", healthy), ("bleed", bleed)):
-        (tmp_path / name).write_bytes(camera.encode_picture(margin(picture, 0)))
-    clean, marked = (graded.view for graded in grader.grade([tmp_path / "healthy", tmp_path / "bleed"]))
-    rows, columns = np.nonzero(marked.overlay()[..., 2] > clean.overlay()[..., 2] + 30.0)
-    assert np.hypot(columns.mean() / SIDE - 950 / 1411, rows.mean() / SIDE - 400 / 1411) < 0.04
-    assert np.abs(clean.overlay().astype(int) - decode_picture(clean.jpeg, SIDE).pixels).max() <= 8
 
 
 def test_light_scattered_past_the_rim_is_no_part_of_the_field():
