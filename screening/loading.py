@@ -14,7 +14,7 @@ from screening.findings import Finding, Status
 from screening.imaging.decode import check_bytes, decode_picture, signature
 from screening.imaging.disc import Field, load_field
 
-# An OCT volume may come as an object for each of its few hundred slices.
+# Not counting those that their attributes rule out, such as the slices of a scan.
 MAX_OBJECTS_PER_STUDY = 1000
 TOO_MANY_OBJECTS = Finding(
     status=Status.UNREADABLE, reason=f"the study is over the limit of {MAX_OBJECTS_PER_STUDY} objects"

@@ -165,7 +165,7 @@ def _largest_shape(thumbnail: Pixels) -> NDArray[np.int32] | None:
     margin = np.median(np.reshape(corners, (-1, 3)), axis=0)
     if np.ptp(margin) > _NEUTRAL:
         return None
-    red, green, blue = cv2.split(cv2.absdiff(thumbnail, (*margin.round(), 0)))
+    red, green, blue = cv2.split(cv2.absdiff(thumbnail, np.append(margin.round(), 0)))
     difference = cv2.max(cv2.max(red, green), blue)
     shape = _without_halo(difference, _differing(difference, _CONTRAST))
     contour = largest_contour(shape)

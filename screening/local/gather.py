@@ -11,6 +11,7 @@ from pathlib import Path
 from pydicom.uid import generate_uid
 
 from screening.dicom.header import Header, read_dataset
+from screening.dicom.scope import rule_out
 from screening.errors import ConfigError
 from screening.findings import Eye, Patient
 from screening.imaging.decode import signature
@@ -48,6 +49,8 @@ class Source:
     path: Path
     header: Header
     is_dicom: bool
+    # By its attributes, so its pixels are never read.
+    ruled_out: bool = False
 
 
 def gather(paths: Sequence[Path], labels: Sequence[Label] = ()) -> list[list[Source]]:
@@ -115,10 +118,10 @@ def _may_be_image(path: Path) -> bool:
 
 
 def _identify(path: Path, real_path: str, label: Label | None) -> Source:
-    if header := _dicom_header(path):
+    if source := _dicom_source(path):
         if label:
             raise ConfigError(f"{label.place}: {path} is DICOM, and names its own patient and eye")
-        return Source(path, header, is_dicom=True)
+        return source
     study = [label.patient, "\0", label.visit] if label else [real_path]
     header = Header(
         study_instance_uid=generate_uid(entropy_srcs=["study", ascii(study)]),
@@ -129,9 +132,12 @@ def _identify(path: Path, real_path: str, label: Label | None) -> Source:
     return Source(path, header, is_dicom=False)
 
 
-def _dicom_header(path: Path) -> Header | None:
+def _dicom_source(path: Path) -> Source | None:
     try:
-        return None if signature(path) == "picture" else Header.of(read_dataset(path))
+        if signature(path) == "picture":
+            return None
+        dataset = read_dataset(path)
+        return Source(path, Header.of(dataset), is_dicom=True, ruled_out=rule_out(dataset) is not None)
     # Whatever is wrong with it, grading meets it too and reports the file as unreadable.
     except Exception:
         return None

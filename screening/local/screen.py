@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, islice, repeat
 from pathlib import Path
 
 from screening.decision import decide
@@ -30,10 +29,10 @@ def screen(studies: Sequence[Sequence[Source]], grader: Grader) -> Iterator[Scre
     labels = defaultdict(set)
     for header in (source.header for study in studies for source in study):
         labels[header.sop_instance_uid].add((header.patient, header.eye))
-    results = grader.grade(source.path for study in studies for source in study[:MAX_OBJECTS_PER_STUDY])
+    excess = {s.path for study in studies for s in [s for s in study if not s.ruled_out][MAX_OBJECTS_PER_STUDY:]}
+    results = grader.grade(source.path for study in studies for source in study if source.path not in excess)
     for study in studies:
-        within_limit = islice(results, min(len(study), MAX_OBJECTS_PER_STUDY))
-        graded = list(zip(study, chain(within_limit, repeat(Graded(TOO_MANY_OBJECTS))), strict=False))
+        graded = [(source, Graded(TOO_MANY_OBJECTS) if source.path in excess else next(results)) for source in study]
         images = [
             ImageResult(
                 **dict(item.finding),

@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from screening.errors import ConfigError
@@ -70,3 +71,12 @@ def test_a_bad_list_names_its_line(folder, text, message):
     save(folder / "e.dcm", photograph("black", "L"))
     with pytest.raises(ConfigError, match=message):
         listed(folder, text)
+
+
+def test_a_list_may_be_a_workbook(folder):
+    book = openpyxl.Workbook()
+    for row in (["Clinic list"], ["File", "Patient ID", "Eye"], ["a.jpg", 7, "L"], ["b.jpg", 7, "R"]):
+        book.active.append(row)
+    book.save(folder / "list.xlsx")
+    (study,) = gather([folder / "list.xlsx"])
+    assert [(source.header.patient.id, source.header.eye) for source in study] == [("7", "left"), ("7", "right")]

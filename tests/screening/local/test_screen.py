@@ -1,8 +1,6 @@
-import numpy as np
 import pytest
 from pydicom import uid
 
-from screening.loading import MAX_OBJECTS_PER_STUDY
 from screening.local.gather import gather
 from screening.local.screen import screen, write_reports
 from screening.reports.outputs import encode
@@ -57,11 +55,11 @@ def test_another_picture_under_a_used_uid_is_kept_and_marked(screened):
     }
 
 
-def test_a_study_past_the_limit_of_objects_is_graded_but_not_cleared(screened):
-    scan = encode(photograph(np.zeros((2, 2, 3), np.uint8), "L", SOPInstanceUID="1.10000", Modality="OPT"))
-    scans = [scan.replace(b"1.10000", b"1.2%04d" % number) for number in range(MAX_OBJECTS_PER_STUDY - 1)]
-    result = screened(*healthy_pair(), *scans).result
-    assert [image.status for image in result.photographs] == ["graded", "graded", "unreadable"]
+def test_a_study_past_the_limit_of_objects_is_graded_but_not_cleared(screened, monkeypatch):
+    monkeypatch.setattr("screening.local.screen.MAX_OBJECTS_PER_STUDY", 2)
+    scan = photograph("black", "L", Modality="OPT")
+    result = screened(scan, *healthy_pair(), photograph("healthy", "L")).result
+    assert [image.status for image in result.images] == ["skipped", "graded", "graded", "unreadable"]
     assert (result.outcome, result.images[-1].reason) == ("inconclusive", "the study is over the limit of 1000 objects")
 
 
