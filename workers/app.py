@@ -4,10 +4,13 @@ A message carries no work: it wakes a worker, which claims a batch of jobs from 
 message that is lost, late or repeated does no harm, and a lease only runs while a worker does.
 """
 
+from functools import partial
+
 from celery import Celery
 
 from screening.service.stage import Stage, run_batch
 from screening.store.tables import JobKind
+from workers.lanes import Lanes
 
 IN_PROCESS = "memory://localhost"
 # It polls, by default once a second.
@@ -40,6 +43,8 @@ def make_app(broker_url: str | None) -> Celery:
 
 
 def register(app: Celery, stage: Stage) -> None:
+    run = Lanes(stage).wake if stage.kind is JobKind.DELIVER else partial(run_batch, stage)
+
     @app.task(name=route(stage.kind), shared=False)
     def work() -> int:
-        return run_batch(stage)
+        return run()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class Role(StrEnum):
     LISTENER = "listener"
+    STOW = "stow"
     GRADE = "grade"
     REPORT = "report"
     DELIVER = "deliver"
@@ -25,7 +26,8 @@ class Role(StrEnum):
 
 def all_roles(settings: Settings) -> list[Role]:
     """With no broker, each worker dispatches for itself."""
-    return [role for role in Role if settings.broker_url or role is not Role.DISPATCHER]
+    optional = {Role.DISPATCHER: settings.broker_url, Role.STOW: settings.stow}
+    return [role for role in Role if optional.get(role, True)]
 
 
 def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> None:
@@ -43,6 +45,10 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> No
         with Listener(site).running():
             on_ready()
             stopped.wait()
+    elif role is Role.STOW:
+        from screening.service.stow import StowService
+
+        StowService(site).run(on_ready)
     elif role is Role.DISPATCHER:
         from screening.store.tables import JobKind
         from workers.app import make_app

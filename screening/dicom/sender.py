@@ -1,32 +1,41 @@
-"""Store objects in a PACS with C-STORE."""
+"""Open associations with a peer, and store objects in it with C-STORE."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from pydicom import Dataset, uid
-from pynetdicom import AE, _config, evt
+from pynetdicom import AE, _config, build_context, build_role, evt
 from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
 
-from screening.config import Peer
+from screening.dicom.statuses import OutageError, RefusedError, UnreachableError, require_stored
+from screening.errors import ConfigError
+from screening.release import NAME, VERSION
+from screening.settings.peers import Peer
 
 OUTPUT_CLASSES = (uid.ComprehensiveSRStorage, uid.EncapsulatedPDFStorage, uid.SecondaryCaptureImageStorage)
 OUTPUT_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+IMPLEMENTATION_CLASS_UID = uid.UID("2.25.169199282804163908130994294793884114454")
+MAX_PDU_BYTES = 128 * 1024
+CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 
-_DUPLICATE_INSTANCE = 0x0111
-# Processing failure and resource limitation; A7xx, out of resources, is another.
-_PASSING_FAILURES = (0x0110, 0x0213)
-
-# pynetdicom's own handlers format every message for its debug log, shown or not.
+# pynetdicom's own handlers format every message for its debug log, shown or not. Queries hold patient data.
 _config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
-class OutageError(Exception):
-    """The peer is away or busy; the same bytes may be accepted later."""
+class NothingAcceptedError(UnreachableError):
+    """The peer knows us, and takes none of the classes that we proposed."""
 
 
-class RefusedError(Exception):
-    """The peer will not take this object."""
+def new_entity(ae_title: str) -> AE:
+    entity = AE(ae_title)
+    entity.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    entity.implementation_version_name = f"{NAME}_{VERSION}".upper()[:16]
+    entity.maximum_pdu_size = MAX_PDU_BYTES
+    return entity
 
 
 def tune_socket(event: evt.Event) -> None:
@@ -38,50 +47,82 @@ def tune_socket(event: evt.Event) -> None:
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def output_contexts() -> list[PresentationContext]:
+    """A context for each pair, so that refusing one class leaves the others."""
+    return [build_context(sop_class, syntax) for sop_class in OUTPUT_CLASSES for syntax in OUTPUT_SYNTAXES]
+
+
+@contextmanager
+def associated(
+    peer: Peer,
+    ae_title: str,
+    contexts: list[PresentationContext],
+    *,
+    handlers: Sequence[evt.EventHandlerType] = (),
+    receives: Sequence[str] = (),
+    patience: float = ANSWER_SECONDS,
+) -> Iterator[Association]:
+    """`receives` names the classes that the peer is to store in us. It has `patience` seconds for each answer."""
+    entity = new_entity(ae_title)
+    entity.connection_timeout, entity.acse_timeout = CONNECT_SECONDS, 15
+    entity.dimse_timeout, entity.network_timeout = patience, 2 * patience
+    try:
+        association = entity.associate(
+            peer.host,
+            peer.port,
+            contexts,
+            ae_title=peer.ae_title,
+            max_pdu=MAX_PDU_BYTES,
+            ext_neg=[build_role(sop_class, scp_role=True) for sop_class in receives],
+            # Left empty, it is looked up again for every association.
+            bind_address=("::" if ":" in peer.host else "0.0.0.0", 0),
+            tls_args=(peer.tls.for_client(), peer.host) if peer.tls else None,
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket), *handlers],
+        )
+    except (OSError, ConfigError) as error:
+        raise UnreachableError(f"cannot reach {peer.where}: {error}") from error
+    if association.is_rejected:
+        advice = f"check its AE title, and that it knows {ae_title}"
+        raise UnreachableError(f"{peer.where} rejected the association; {advice}")
+    if not association.is_established:
+        if association.rejected_contexts:
+            raise NothingAcceptedError(f"{peer.where} accepts none of the classes that we proposed")
+        raise UnreachableError(f"cannot reach {peer.where}" + (" with TLS" if peer.tls else ""))
+    try:
+        yield association
+    except (OutageError, RefusedError):
+        association.release()
+        raise
+    except BaseException:
+        # An operation may be under way, and a release would wait for its end.
+        association.abort()
+        raise
+    association.release()
+
+
 @contextmanager
 def connect(
     peer: Peer, ae_title: str, offers: list[tuple[str, str]] | None = None
 ) -> Iterator[Callable[[Dataset], None]]:
     """One association, as a function that stores an object. `offers` pairs SOP classes with syntaxes."""
-    entity = AE(ae_title)
-    entity.connection_timeout, entity.acse_timeout, entity.dimse_timeout, entity.network_timeout = 5, 15, 30, 60
-    # A context for each pair, so that refusing one class leaves the others.
-    for offer in offers or [(sop_class, syntax) for sop_class in OUTPUT_CLASSES for syntax in OUTPUT_SYNTAXES]:
-        entity.add_requested_context(*offer)
-    where = f"{peer.ae_title} at {peer.host}:{peer.port}"
-    try:
-        association = entity.associate(
-            peer.host,
-            peer.port,
-            ae_title=peer.ae_title,
-            # Left empty, it is looked up again for every association.
-            bind_address=("::" if ":" in peer.host else "0.0.0.0", 0),
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
-        )
-    except OSError as error:
-        raise OutageError(f"cannot reach {where}: {error}") from error
-    if association.is_rejected:
-        raise OutageError(f"{where} rejected the association; check its AE title, and that it knows {ae_title}")
-    if not association.is_established:
-        raise OutageError(
-            f"{where} accepts none of our objects" if association.rejected_contexts else f"cannot reach {where}"
-        )
-    try:
-        yield lambda dataset: _store(association, dataset)
-    finally:
-        association.release()
+    contexts = [build_context(*offer) for offer in offers] if offers else output_contexts()
+    with associated(peer, ae_title, contexts) as association:
+        yield partial(store, association)
 
 
-def _store(association: Association, dataset: Dataset) -> None:
-    if dataset.SOPClassUID not in {context.abstract_syntax for context in association.accepted_contexts}:
-        raise RefusedError(f"{dataset.SOPClassUID.name} is not accepted")
+def accepts(association: Association, sop_class: str) -> bool:
+    return any(context.abstract_syntax == sop_class for context in association.accepted_contexts)
+
+
+def require_open(association: Association) -> None:
     if not association.is_established:
         raise OutageError("the association was aborted")
-    answer = association.send_c_store(dataset)
-    if (status := answer.get("Status")) is None:
+
+
+def store(association: Association, dataset: Dataset) -> None:
+    if not accepts(association, dataset.SOPClassUID):
+        raise RefusedError(f"{dataset.SOPClassUID.name} is not accepted")
+    require_open(association)
+    if (status := association.send_c_store(dataset).get("Status")) is None:
         raise OutageError("no answer to C-STORE")
-    # Warnings (Bxxx) mean that the object was stored.
-    if status in (0, _DUPLICATE_INSTANCE) or status >> 12 == 0xB:
-        return
-    error = OutageError if status >> 8 == 0xA7 or status in _PASSING_FAILURES else RefusedError
-    raise error(f"C-STORE status {status:04X}")
+    require_stored(status, "C-STORE")

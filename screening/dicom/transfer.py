@@ -7,67 +7,68 @@ from pydicom import Dataset
 from pydicom.filereader import read_dataset
 from pydicom.uid import UID
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
-from pynetdicom.pdu import P_DATA_TF
+from pynetdicom.pdu_items import PresentationDataValueItem
 
 from screening.dicom.header import text
 from screening.imaging.decode import MAX_BYTES
 
 # Enough for any header short of a large private payload.
-_HEAD_BYTES = 256 * 1024
+HEAD_BYTES = 256 * 1024
 # Bits of a fragment's first byte (PS3.8 E.2).
 _COMMAND, _LAST = 1, 2
-_PIXEL_GROUP = 0x7FE0
+_AFTER_STUDY_UID = 0x0020000E
 
 
 @dataclass
 class Transfer:
+    syntax: UID
     head: bytearray = field(default_factory=bytearray)
     size: int = 0
+    # How much of it is in memory.
+    held: int = 0
     complete: bool = False
-    syntax: UID | None = None
 
     @property
     def too_large(self) -> bool:
         return self.size > MAX_BYTES
 
-    def add(self, pdu: P_DATA_TF, syntaxes: dict[int | None, UID]) -> None:
-        for item in pdu.presentation_data_value_items:
-            fragment = item.presentation_data_value
-            if not fragment or fragment[0] & _COMMAND:
-                continue
-            self.syntax = syntaxes.get(item.presentation_context_id)
-            self.head += fragment[1 : 1 + _HEAD_BYTES - len(self.head)]
-            self.size += len(fragment) - 1
-            self.complete = bool(fragment[0] & _LAST)
-            if self.too_large:
-                # Emptied before pynetdicom keeps it: memory stays bounded, and the sender gets a status.
-                item.presentation_data_value = fragment[:1]
+    @property
+    def dropped(self) -> bool:
+        return self.held < self.size
 
-    def study_uid(self) -> str | None:
-        header = self._read_until(0x0020000E)
-        return text(header, "StudyInstanceUID") if header else None
+    def add(self, item: PresentationDataValueItem, *, room: bool) -> None:
+        fragment = item.presentation_data_value
+        if not fragment or fragment[0] & _COMMAND:
+            return
+        keep = room and not self.dropped
+        self.head += fragment[1 : 1 + HEAD_BYTES - len(self.head)]
+        self.size += len(fragment) - 1
+        self.complete = bool(fragment[0] & _LAST)
+        if keep and not self.too_large:
+            self.held = self.size
+        else:
+            # Emptied before pynetdicom keeps it: memory stays bounded, and the sender gets a status.
+            item.presentation_data_value = fragment[:1]
 
-    def as_truncated_file(self) -> bytes | None:
-        """What has arrived, as a DICOM file, provided that the header is whole."""
-        header = self._read_until(_PIXEL_GROUP << 16)
-        if not (header and self.syntax and "SOPClassUID" in header and "SOPInstanceUID" in header):
-            return None
-        meta = create_file_meta(
-            sop_class_uid=header.SOPClassUID, sop_instance_uid=header.SOPInstanceUID, transfer_syntax=self.syntax
-        )
+    def study_uid(self) -> str:
+        return text(self._identity(), "StudyInstanceUID")
+
+    def as_truncated_file(self) -> bytes:
+        """Its start as a DICOM file; empty if that does not reach to its study's UID."""
+        identity = self._identity()
+        sop_class, sop_instance = (UID(text(identity, keyword)) for keyword in ("SOPClassUID", "SOPInstanceUID"))
+        if not (sop_class and sop_instance):
+            return b""
+        meta = create_file_meta(sop_class_uid=sop_class, sop_instance_uid=sop_instance, transfer_syntax=self.syntax)
         return b"\0" * 128 + b"DICM" + encode_file_meta(meta) + bytes(self.head)
 
-    def _read_until(self, end: int) -> Dataset | None:
-        """The elements before tag `end`; None until they have all arrived."""
-        if self.syntax is None:
-            return None
+    def _identity(self) -> Dataset:
+        """The elements up to the study's UID; empty until they have all arrived."""
         head = bytes(self.head)
-        stream = BytesIO(head)
+        stream, encoding = BytesIO(head), (self.syntax.is_implicit_VR, self.syntax.is_little_endian)
         try:
-            header = read_dataset(
-                stream, self.syntax.is_implicit_VR, self.syntax.is_little_endian, stop_when=lambda tag, *_: tag >= end
-            )
+            header = read_dataset(stream, *encoding, stop_when=lambda tag, *_: not 0 < tag < _AFTER_STUDY_UID)
         # Data that stops in the middle of an element fails in many ways.
         except Exception:
-            return None
-        return header if stream.tell() < len(head) else None
+            return Dataset()
+        return header if stream.tell() < len(head) else Dataset()

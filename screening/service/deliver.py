@@ -3,17 +3,21 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
-from pydicom import Dataset, dcmread
 from sqlalchemy import select, update
+from sqlalchemy.orm import Session
 
-from screening.dicom.sender import OutageError, RefusedError, connect
+from screening.dicom.header import read_dataset
+from screening.dicom.statuses import OutageError, RefusedError, UnreachableError
+from screening.findings import OutputKind
+from screening.reports.identity import new_uid
+from screening.service import commitment
+from screening.service.channel import Channel
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
-from screening.store.tables import Delivery, DeliveryState, Job, JobKind, Output, StoredReport
+from screening.store.tables import Delivery, DeliveryState, JobKind, Output, Route, StoredReport
 
 log = logging.getLogger(__name__)
 
@@ -29,50 +33,110 @@ class DeliverStage:
         by_destination = defaultdict(list)
         for lease in leases:
             by_destination[lease.subject].append(lease)
-        with ThreadPoolExecutor(len(by_destination)) as threads:
-            list(threads.map(self._deliver, by_destination, by_destination.values()))
+        for name, its_leases in by_destination.items():
+            self._deliver(name, its_leases)
 
-    def _deliver(self, name: str, leases: Sequence[Lease]) -> None:
-        settings = self.site.settings
-        connected = False
+    def _deliver(self, name: str, leases: list[Lease]) -> None:
         try:
-            destination = next((to for to in settings.destinations if to.name == name), None)
+            destination = next((to for to in self.site.settings.destinations if to.name == name), None)
             if destination is None:
-                raise OutageError("no destination of that name is configured any more")
-            with connect(destination, settings.listener.ae_title) as store:
-                connected = True
-                for lease in leases:
-                    self._deliver_study(store, lease)
+                raise UnreachableError("no destination of that name is configured any more")
+            with Channel(self.site, destination) as channel:
+                while leases:
+                    self._deliver_study(channel, leases[0])
+                    del leases[0]
         except OutageError as error:
             log.warning("cannot deliver to %s, and will try again: %s", name, error)
             with self.site.database.writing() as session:
-                retry_at = max(jobs.fail(session, lease, str(error)) for lease in leases)
-                if not connected:
-                    # Its other studies would each wait for the same time-out, and delay other destinations.
-                    waiting = (Job.kind == self.kind, Job.subject == name, Job.due_at < time.time())
-                    session.execute(update(Job).where(*waiting).values(due_at=retry_at, error=str(error)))
+                _back_off(session, leases, error)
 
-    def _deliver_study(self, store: Callable[[Dataset], None], lease: Lease) -> None:
-        database = self.site.database
-        with database.reading() as session:
-            pending = session.execute(
-                select(Delivery.id, Output.file, Output.sop_instance_uid)
-                .select_from(Delivery)
-                .join(Output)
-                .join(StoredReport)
-                .where(StoredReport.study_id == lease.study_id, Delivery.destination == lease.subject)
-                .where(Delivery.state == DeliveryState.PENDING)
-                .order_by(StoredReport.version, Output.id)
-            ).all()
-        for delivery_id, file, uid in pending:
-            state, detail = DeliveryState.DELIVERED, None
-            try:
-                store(dcmread(self.site.spool.path(file)))
-            except RefusedError as error:
-                log.error("%s refused %s: %s. Once that is mended, run: drscreen resend", lease.subject, uid, error)
-                state, detail = DeliveryState.REFUSED, str(error)
-            with database.writing() as session:
-                values = {"state": state, "detail": detail, "settled_at": time.time()}
-                session.execute(update(Delivery).where(Delivery.id == delivery_id).values(values))
-        with database.writing() as session:
-            jobs.finish(session, lease)
+    def _deliver_study(self, channel: Channel, lease: Lease) -> None:
+        to = channel.destination
+        owed = self._deliveries(lease, DeliveryState.PENDING, DeliveryState.UNCOMMITTED)
+        answers: dict[int, RefusedError | None] = {}
+        try:
+            for delivery, output in owed:
+                if delivery.state == DeliveryState.PENDING:
+                    answers[delivery.id] = self._send(channel, output)
+        finally:
+            self._record(to.name, answers, DeliveryState.UNCOMMITTED if to.commitment else DeliveryState.DELIVERED)
+        awaiting = to.commitment or len(answers) < len(owed)
+        asked = awaiting and self._ask_to_commit(channel, lease)
+        with self.site.database.writing() as session:
+            jobs.finish(session, lease, again_at=time.time() + commitment.ASK_AGAIN_SECONDS if asked else None)
+
+    def _send(self, channel: Channel, output: Output) -> RefusedError | None:
+        to = channel.destination
+        try:
+            if not (output.kind in set(OutputKind) if to.is_archive else output.kind == to.protocol):
+                raise RefusedError("it was made for the protocol that this destination had before")
+            channel.send(self.site.spool.path(output.file).read_bytes())
+        except RefusedError as error:
+            log.error(
+                "%s refused %s: %s. Once that is mended, run: drscreen resend", to.name, output.sop_instance_uid, error
+            )
+            return error
+        return None
+
+    def _ask_to_commit(self, channel: Channel, lease: Lease) -> bool:
+        """Whether an answer is now awaited."""
+        waiting = self._deliveries(lease, DeliveryState.UNCOMMITTED)
+        ids, name = [delivery.id for delivery, _ in waiting], channel.destination.name
+        if not (waiting and channel.destination.commitment):
+            self._record(name, dict.fromkeys(ids), DeliveryState.DELIVERED)
+            return False
+        if earlier := next((delivery.transaction_uid for delivery, _ in waiting if delivery.transaction_uid), None):
+            log.warning("%s has not answered on Storage Commitment; check that it can call our listener", name)
+        root = earlier or new_uid()
+        with self.site.database.writing() as session:
+            session.execute(update(Delivery).where(Delivery.id.in_(ids)).values(transaction_uid=root))
+        classes = {o.sop_instance_uid: read_dataset(self.site.spool.path(o.file)).SOPClassUID for _, o in waiting}
+        try:
+            # Each request has a UID of its own under one root, so that a late answer to an earlier one counts.
+            channel.ask_to_commit(f"{root}.{time.time_ns() // 10**6}", classes)
+        except RefusedError as error:
+            log.error("%s: %s", name, error)
+            self._record(name, dict.fromkeys(ids, error), DeliveryState.UNCOMMITTED)
+            return False
+        return True
+
+    def _deliveries(self, lease: Lease, *states: DeliveryState) -> list[tuple[Delivery, Output]]:
+        query = select(Delivery, Output).select_from(StoredReport).join(Output).join(Delivery)
+        theirs = query.where(StoredReport.study_id == lease.study_id, Delivery.destination == lease.subject)
+        with self.site.database.reading() as session:
+            # Sifted here, or a long backlog would be searched by state.
+            rows = session.execute(theirs.order_by(StoredReport.version, Output.id))
+            return [(delivery, output) for delivery, output in rows if delivery.state in states]
+
+    def _record(self, destination: str, answers: dict[int, RefusedError | None], taken: DeliveryState) -> None:
+        if not answers:
+            return
+        with self.site.database.writing() as session:
+            for delivery in session.scalars(select(Delivery).where(Delivery.id.in_(answers)).with_for_update()):
+                refusal = answers[delivery.id]
+                state = DeliveryState.REFUSED if refusal else taken
+                # A report that was withdrawn meanwhile is owed nothing more.
+                if delivery.state != DeliveryState.CANCELLED or state is DeliveryState.DELIVERED:
+                    delivery.state, delivery.settled_at = state, time.time()
+                    if state is not DeliveryState.UNCOMMITTED:
+                        delivery.detail = str(refusal) if refusal else None
+            recovered = update(Route).where(Route.destination == destination, Route.error.is_not(None))
+            session.execute(recovered.values(retry_at=0, failures=0, error=None, failing_since=None))
+
+
+def _back_off(session: Session, leases: list[Lease], error: OutageError) -> None:
+    """`leases[0]` met the error, and the others were not tried."""
+    first = leases[0]
+    route = session.scalars(select(Route).where(Route.destination == first.subject).with_for_update()).one()
+    unreachable = isinstance(error, UnreachableError)
+    if not unreachable:
+        # The cause may lie in this study, so it goes to the back of the queue.
+        jobs.fail(session, first, str(error))
+    for lease in leases if unreachable else leases[1:]:
+        jobs.put_back(session, lease, str(error))
+    if unreachable or not first.failures:
+        route.retry_at, route.failures = time.time() + jobs.back_off(route.failures), route.failures + 1
+    else:
+        # One study that always fails must not keep the others waiting.
+        route.retry_at = time.time() + jobs.back_off(0)
+    route.error, route.failing_since = str(error), route.failing_since or time.time()

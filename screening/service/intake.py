@@ -2,103 +2,213 @@
 
 import logging
 import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+from enum import Enum, auto
 from hashlib import sha256
-from io import BytesIO
+from typing import NamedTuple
 
-from pydicom import Dataset
-from sqlalchemy import exists, select
+from pydicom.uid import generate_uid
+from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
-from screening.dicom.header import Header, is_own_result, read_dataset, text
 from screening.errors import UnreadableError
+from screening.findings import Finding, Status
+from screening.imaging.decode import MAX_BYTES
+from screening.loading import MAX_OBJECTS_PER_STUDY, TOO_MANY_OBJECTS
+from screening.service import ledger, selection
+from screening.service.arrival import Arrival, lost_photograph
+from screening.service.periodic import every
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.database import upsert
-from screening.store.tables import Instance, JobKind, Output, Study
+from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, Study
+
+_WATCH_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
 
-def receive(site: Site, data: bytes, sender: str, *, interrupted: bool = False) -> str:
-    """Store a DICOM file and return its study's UID. Once this returns, a power cut loses nothing."""
+class Cut(Enum):
+    """Why only the start of an object is here."""
+
+    # The sender may yet send it whole.
+    INTERRUPTED = auto()
+    TOO_LARGE = auto()
+
+
+class _Known(NamedTuple):
+    """What the database says of an arriving object and its study."""
+
+    study_id: int | None
+    # Recognised by its UID, since some archives rewrite the equipment attributes.
+    own: bool
+    stored: bool
+    was_missing: bool
+    retrieving: bool
+    # How many of its kind, photographs or others, the study has.
+    peers: int
+
+
+# Built once and asked in one go, as this is the listener's hot path.
+_STUDY, _OBJECT = bindparam("study"), bindparam("object")
+_STUDY_ID = select(Study.id).where(Study.uid == _STUDY).scalar_subquery()
+_STORED = exists().where(Instance.study_id == _STUDY_ID, Instance.sha256 == bindparam("digest"))
+_WAS_MISSING = exists().where(Seen.study_uid == _STUDY, Seen.sop_instance_uid == _OBJECT, Seen.missing.is_not(None))
+_KNOWN = select(
+    _STUDY_ID,
+    exists().where(Output.sop_instance_uid == _OBJECT),
+    _STORED,
+    _WAS_MISSING,
+    exists().where(Retrieval.study_uid == _STUDY),
+    select(func.count())
+    .where(Instance.study_id == _STUDY_ID, Instance.photograph == bindparam("photograph"))
+    .scalar_subquery(),
+)
+_HOLDERS = select(Instance.study_id).where(Instance.sop_instance_uid == _OBJECT).distinct()
+
+
+def receive(site: Site, data: bytes, sender: str, *, select: bool = False, cut: Cut | None = None) -> str:
+    """Take in a DICOM file and return its study's UID. Once this returns, a power cut loses nothing.
+
+    `select` applies the site's [selection]. UnreadableError is a refusal, whose study is then never cleared.
+    """
     try:
-        dataset = read_dataset(BytesIO(data), character_set=site.settings.listener.character_set_of(sender))
-        header = Header.of(dataset)
-        details = _study_details(dataset, header)
-        marked_as_ours = is_own_result(dataset)
-    except UnreadableError:
+        arrival = Arrival.read(data, sender, site.settings.listener.character_set_of(sender))
+    except UnreadableError as error:
+        if lost := lost_photograph(data):
+            with site.database.writing() as session:
+                ledger.note_missing(site, session, lost[0], {lost[1]: str(error)})
         raise
-    # pydicom raises many kinds of error on a broken header, and their messages quote its values.
-    except Exception as error:
-        raise UnreadableError(f"the header cannot be parsed ({type(error).__name__})") from None
-    uid, quiet_seconds = header.study_instance_uid, site.settings.listener.quiet_seconds
-    digest = sha256(data).hexdigest()
+    _take(site, arrival, select, Cut.TOO_LARGE if len(data) > MAX_BYTES else cut)
+    return arrival.header.study_instance_uid
 
+
+def holding(site: Site, studies_in_flight: Callable[[], Iterable[str]]) -> AbstractContextManager[None]:
+    """For the length of the block, keep studies from being reported while more of them is arriving."""
+    seconds = max(site.settings.listener.quiet_seconds, 5 * _WATCH_SECONDS)
+    return every(
+        _WATCH_SECONDS, lambda: _hold(site, set(studies_in_flight()), seconds), "hold a study that is arriving"
+    )
+
+
+def _hold(site: Site, study_uids: Collection[str], seconds: float) -> None:
+    if study_uids:
+        with site.database.writing() as session:
+            for study_uid in study_uids:
+                jobs.postpone_report(session, study_uid, seconds)
+
+
+def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
+    study_uid, digest = arrival.header.study_instance_uid, sha256(arrival.data).hexdigest()
     with site.database.reading() as session:
-        # By UID as well, since some archives rewrite the equipment attributes.
-        own = marked_as_ours or session.scalar(
-            select(exists().where(Output.sop_instance_uid == header.sop_instance_uid))
-        )
-        known = _is_stored(session, uid, digest)
-    if own:
-        return uid
-    if known:
-        hold(site, uid, quiet_seconds)
-        return uid
-
-    file = site.spool.put(data, ".dcm")
-    with site.database.writing() as session:
-        # The update changes nothing, but locks the study against other senders.
-        study_id = session.scalars(
-            upsert(session, Study)
-            .values(uid=uid, received_at=time.time(), **details)
-            .on_conflict_do_update(index_elements=["uid"], set_={"uid": uid})
-            .returning(Study.id)
-        ).one()
-        if _is_stored(session, uid, digest):
+        known = _ask(session, arrival, digest)
+    if known.own:
+        return
+    # Once any of a study is in, all of it is wanted: a part of it must not be cleared.
+    if selects and known.study_id is None and not arrival.marked_as_ours and _pass_over(site, arrival, known):
+        return
+    if known.stored:
+        _hold(site, [study_uid], site.settings.listener.quiet_seconds)
+    elif arrival.marked_as_ours or known.peers >= MAX_OBJECTS_PER_STUDY:
+        _discard(site, arrival, known)
+    else:
+        file = site.spool.put(arrival.data, ".dcm")
+        with site.database.writing() as session:
+            added = _add_instance(site, session, arrival, file, digest, cut, background=known.retrieving)
+        if not added:
             site.spool.path(file).unlink()
-            return uid
-        instance = Instance(
-            study_id=study_id,
-            sop_instance_uid=header.sop_instance_uid,
-            patient_id=header.patient.id,
-            issuer=header.patient.issuer,
-            eye=header.eye,
-            sender=sender,
-            received_at=time.time(),
-            sha256=digest,
-            file=file,
-            interrupted=interrupted,
-        )
-        session.add(instance)
-        session.flush()
+    if cut is Cut.TOO_LARGE and arrival.photograph:
+        raise UnreadableError(_too_large())
+
+
+def _ask(session: Session, arrival: Arrival, digest: str) -> _Known:
+    uids = {"study": arrival.header.study_instance_uid, "object": arrival.header.sop_instance_uid}
+    row = session.connection().execute(_KNOWN, {**uids, "digest": digest, "photograph": arrival.photograph}).one()
+    return _Known(*row)
+
+
+def _pass_over(site: Site, arrival: Arrival, known: _Known) -> bool:
+    """Enter the object as left out, if the site's selection leaves it out."""
+    settings, header = site.settings, arrival.header
+    sender = None if known.retrieving else arrival.sender
+    if not (key := selection.left_out_by(settings.selection, arrival.dataset, sender, settings.now().date())):
+        return False
+    log.info("study %r: an object from %s is left out by selection.%s", header.study_instance_uid, arrival.sender, key)
+    with site.database.writing() as session:
+        if arrival.photograph:
+            reason = {header.sop_instance_uid: f"left out by selection.{key}; send it again"}
+            # A batch may want what a sender's was left out for.
+            by = selection.digest(settings.selection) if known.retrieving else None
+            ledger.note_missing(site, session, header.study_instance_uid, reason, passed_over_by=by)
+        elif known.retrieving:
+            ledger.note(session, header.study_instance_uid, header.sop_instance_uid)
+    return True
+
+
+def _discard(site: Site, arrival: Arrival, known: _Known) -> None:
+    """Keep nothing of a result that drscreen made, or of an object past its study's limit."""
+    study_uid, own_uid = arrival.header.study_instance_uid, arrival.header.sop_instance_uid
+    with site.database.writing() as session:
+        ledger.note(session, study_uid, own_uid, own=arrival.marked_as_ours)
+        if arrival.photograph:
+            # One stand-in for them all, under a UID that nothing will arrive to replace.
+            overflow = generate_uid(entropy_srcs=[study_uid, "overflow"])
+            ledger.note_missing(site, session, study_uid, {overflow: str(TOO_MANY_OBJECTS.reason)})
+        elif known.study_id and known.was_missing:
+            ledger.drop_stand_in(session, known.study_id, own_uid)
+            jobs.request(session, JobKind.REPORT, known.study_id, delay=site.settings.listener.quiet_seconds)
+    if arrival.photograph:
+        raise UnreadableError(str(TOO_MANY_OBJECTS.reason))
+
+
+def _add_instance(
+    site: Site, session: Session, arrival: Arrival, file: str, digest: str, cut: Cut | None, *, background: bool
+) -> bool:
+    """False if another sender has stored the same bytes meanwhile."""
+    header, now = arrival.header, time.time()
+    # The update also locks the study against other senders.
+    study_id = session.scalars(
+        upsert(session, Study)
+        .values(uid=header.study_instance_uid, received_at=now, background=background, **arrival.study_details)
+        .on_conflict_do_update(index_elements=["uid"], set_={"background": background})
+        .returning(Study.id)
+    ).one()
+    known = _ask(session, arrival, digest)
+    if known.stored:
+        return False
+    refused = cut is Cut.TOO_LARGE and arrival.photograph
+    instance = Instance(
+        study_id=study_id,
+        sop_instance_uid=header.sop_instance_uid,
+        patient_id=header.patient.id,
+        issuer=header.patient.issuer,
+        eye=header.eye,
+        sender=arrival.sender,
+        received_at=now,
+        sha256=digest,
+        file=file,
+        interrupted=cut is Cut.INTERRUPTED,
+        photograph=arrival.photograph,
+        finding=Finding(status=Status.UNREADABLE, reason=_too_large()).model_dump(mode="json") if refused else None,
+    )
+    session.add(instance)
+    session.flush()
+    if known.was_missing:
+        ledger.drop_stand_in(session, study_id, header.sop_instance_uid)
+    if cut is not Cut.INTERRUPTED:
+        ledger.note(session, header.study_instance_uid, header.sop_instance_uid)
+    if not known.peers:
+        ledger.add_stand_ins(site, session, study_id, header.study_instance_uid)
+    if not refused:
         # Grading starts now, so that it is over by the time the study has gone quiet.
         jobs.request(session, JobKind.GRADE, study_id, str(instance.id))
-        # Any other study that holds this UID must be looked at again too.
-        for holder in session.scalars(
-            select(Instance.study_id).where(Instance.sop_instance_uid == header.sop_instance_uid).distinct()
-        ).all():
-            jobs.request(session, JobKind.REPORT, holder, delay=quiet_seconds)
-    log.debug("stored %r of study %r from %s", header.sop_instance_uid, uid, sender)
-    return uid
+    # Any other study that holds this UID must be looked at again too.
+    for holder in session.connection().scalars(_HOLDERS, {"object": header.sop_instance_uid}).all():
+        jobs.request(session, JobKind.REPORT, holder, delay=site.settings.listener.quiet_seconds)
+    log.debug("stored %r of study %r from %s", header.sop_instance_uid, header.study_instance_uid, arrival.sender)
+    return True
 
 
-def hold(site: Site, study_uid: str, seconds: float) -> None:
-    """Keep a study from being reported for `seconds`, because more of it is arriving."""
-    with site.database.writing() as session:
-        jobs.postpone_report(session, study_uid, seconds)
-
-
-def _is_stored(session: Session, study_uid: str, digest: str) -> bool:
-    same = select(Instance.id).join(Study).where(Study.uid == study_uid, Instance.sha256 == digest)
-    return session.scalar(same) is not None
-
-
-def _study_details(dataset: Dataset, header: Header) -> dict[str, str]:
-    return {
-        "patient_id": header.patient.id,
-        "issuer": header.patient.issuer,
-        "patient_name": text(dataset, "PatientName"),
-        "accession": text(dataset, "AccessionNumber"),
-        "study_date": text(dataset, "StudyDate"),
-    }
+def _too_large() -> str:
+    return f"the object is over the limit of {MAX_BYTES >> 20} MiB"

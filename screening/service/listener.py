@@ -1,160 +1,115 @@
-"""The DICOM listener: C-ECHO and C-STORE."""
+"""The DICOM listener: C-ECHO, C-STORE, and an archive's answers on Storage Commitment."""
 
 import logging
-import threading
+import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from ipaddress import ip_address
+from typing import cast
 
-from pydicom import Dataset
-from pydicom.uid import UID
-from pynetdicom import AE, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
-from pynetdicom.pdu import P_DATA_TF
-from sqlalchemy.exc import SQLAlchemyError
 
 from screening.dicom.contexts import VERIFICATION, contexts_for
-from screening.dicom.sender import tune_socket
-from screening.dicom.transfer import Transfer
-from screening.errors import ConfigError, UnreadableError
-from screening.imaging.decode import MAX_BYTES
-from screening.service import intake
+from screening.dicom.sender import new_entity, tune_socket
+from screening.errors import ConfigError
+from screening.service import commitment, intake
+from screening.service.receiver import Receiver
 from screening.service.site import Site
 
 MAX_ASSOCIATIONS = 64
-MAX_PDU_BYTES = 128 * 1024
 IDLE_SECONDS = 120
+OPENING_SECONDS = 10
 
-_SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_WATCH_SECONDS = 0.2
+# Result, source and reason (PS3.8 9.3.4).
+_CALLER_NOT_RECOGNISED, _LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (2, 3, 2)
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Connection:
-    syntaxes: dict[int | None, UID]
-    transfer: Transfer | None = None
-    last_study: str | None = None
+@dataclass(frozen=True)
+class _LateHandshake:
+    """pynetdicom would shake hands in its accepting thread, where one silent caller stops all others."""
+
+    context: ssl.SSLContext
+
+    def wrap_socket(self, connection: socket.socket, server_side: bool) -> ssl.SSLSocket:
+        return self.context.wrap_socket(connection, server_side=server_side, do_handshake_on_connect=False)
 
 
 class Listener:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._settings = site.settings.listener
-        self._connections: dict[Association, _Connection] = {}
+        self._receiver = Receiver(site)
+        self._admitted: set[Association] = set()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         settings = self._settings
-        entity = AE(settings.ae_title)
+        entity = new_entity(settings.ae_title)
         entity.add_supported_context(VERIFICATION)
         entity.require_called_aet = True
-        entity.maximum_associations, entity.maximum_pdu_size = MAX_ASSOCIATIONS, MAX_PDU_BYTES
-        entity.acse_timeout, entity.network_timeout = 10, IDLE_SECONDS
+        # Its own limit counts connections that asked for nothing, so a load balancer's probes would use it up.
+        entity.maximum_associations = 2**16
+        entity.acse_timeout, entity.network_timeout = OPENING_SECONDS, IDLE_SECONDS
         handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_CONN_OPEN, tune_socket),
+            (evt.EVT_CONN_OPEN, self._on_open),
             (evt.EVT_REQUESTED, self._on_request),
             (evt.EVT_REJECTED, self._on_rejected),
-            (evt.EVT_PDU_RECV, self._on_pdu),
-            (evt.EVT_C_STORE, self._on_store),
-            (evt.EVT_DIMSE_SENT, self._on_answer),
-            (evt.EVT_CONN_CLOSE, self._on_close),
+            (evt.EVT_CONN_CLOSE, lambda event: self._admitted.discard(event.assoc)),
+            (evt.EVT_N_EVENT_REPORT, commitment.on_result, [self._site]),
+            *self._receiver.handlers,
         ]
+        tls = cast(ssl.SSLContext, _LateHandshake(settings.tls.for_server())) if settings.tls else None
         try:
-            entity.start_server((settings.host, settings.port), block=False, evt_handlers=handlers)
+            server = entity.start_server((settings.host, settings.port), False, tls, handlers)
         except OSError as error:
             raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error
-        stopped = threading.Event()
-        threading.Thread(target=self._hold_studies_in_flight, args=(stopped,), daemon=True).start()
-        log.info("listening on %s:%d as %s", settings.host, settings.port, settings.ae_title)
+        assert server and server.socket
+        # The default queue of five makes a burst of callers wait for seconds.
+        server.socket.listen(4 * MAX_ASSOCIATIONS)
+        log.info("listening on %s:%d as %s%s", settings.host, settings.port, settings.ae_title, " (TLS)" if tls else "")
         try:
-            yield
+            with intake.holding(self._site, self._receiver.studies_in_flight):
+                yield
         finally:
-            stopped.set()
-            entity.shutdown()
+            server.shutdown()
+            for association in list(self._admitted):
+                association.abort()
+
+    def _on_open(self, event: evt.Event) -> None:
+        assert event.assoc.dul.socket
+        if isinstance(connection := event.assoc.dul.socket.socket, ssl.SSLSocket):
+            try:
+                connection.settimeout(OPENING_SECONDS)
+                connection.do_handshake()
+            except OSError as error:
+                probe = isinstance(error, ssl.SSLEOFError | ConnectionError)
+                log.log(logging.DEBUG if probe else logging.WARNING, "no TLS with %s: %s", event.address[0], error)
+                connection.close()
+                return
+        tune_socket(event)
 
     def _on_request(self, event: evt.Event) -> None:
-        request = event.assoc.requestor.primitive
+        association, request = event.assoc, event.assoc.requestor.primitive
         assert request is not None
-        address = ip_address(event.assoc.requestor.address)
-        address = getattr(address, "ipv4_mapped", None) or address
-        allowed = self._settings.allowed_senders
-        if allowed and not any(s.ae_title == request.calling_ae_title and address in s.address for s in allowed):
-            # Permanent, by the service user, calling AE title not recognised (PS3.8 9.3.4).
-            event.assoc.acse.send_reject(1, 1, 3)
-            self._on_rejected(event)
-            event.assoc.kill()
+        if not self._settings.allows(request.calling_ae_title, association.requestor.address):
+            self._reject(event, _CALLER_NOT_RECOGNISED)
+        elif sum(other.is_alive() for other in list(self._admitted)) >= MAX_ASSOCIATIONS:
+            self._reject(event, _LOCAL_LIMIT_EXCEEDED)
         else:
-            event.assoc.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list)
+            self._admitted.add(association)
+            association.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list)
+
+    def _reject(self, event: evt.Event, why: tuple[int, int, int]) -> None:
+        event.assoc.acse.send_reject(*why)
+        self._on_rejected(event)
+        event.assoc.kill()
 
     def _on_rejected(self, event: evt.Event) -> None:
         request, answer = event.assoc.requestor.primitive, event.assoc.acceptor.primitive
         assert request is not None and answer is not None
         caller = f"{request.calling_ae_title} at {event.assoc.requestor.address}"
         log.warning("rejected %s, calling %s: %s", caller, request.called_ae_title, answer.reason_str)
-
-    def _on_pdu(self, event: evt.Event) -> None:
-        if not isinstance(event.pdu, P_DATA_TF):
-            return
-        if event.assoc not in self._connections:
-            accepted = {context.context_id: context.transfer_syntax[0] for context in event.assoc.accepted_contexts}
-            self._connections[event.assoc] = _Connection(accepted)
-        connection = self._connections[event.assoc]
-        connection.transfer = connection.transfer or Transfer()
-        connection.transfer.add(event.pdu, connection.syntaxes)
-
-    def _on_store(self, event: evt.Event) -> int | Dataset:
-        connection = self._connections.get(event.assoc) or _Connection({})
-        sender = event.assoc.requestor.ae_title
-        try:
-            if connection.transfer and connection.transfer.too_large:
-                self._keep_truncated(connection.transfer, sender)
-                raise UnreadableError(f"the object is over the limit of {MAX_BYTES >> 20} MiB")
-            connection.last_study = intake.receive(self._site, event.encoded_dataset(), sender)
-        except UnreadableError as error:
-            log.warning("refused an object from %s: %s", sender, error)
-            return _failure(_CANNOT_UNDERSTAND, str(error))
-        except (OSError, SQLAlchemyError) as error:
-            log.error("cannot store an object from %s: %s", sender, error)
-            return _failure(_OUT_OF_RESOURCES, "cannot store the object now; send it again later")
-        return _SUCCESS
-
-    def _on_answer(self, event: evt.Event) -> None:
-        if connection := self._connections.get(event.assoc):
-            connection.transfer = None
-
-    def _on_close(self, event: evt.Event) -> None:
-        connection = self._connections.get(event.assoc)
-        try:
-            if connection and connection.transfer and not connection.transfer.complete:
-                log.warning("a transfer from %s broke off", event.assoc.requestor.ae_title)
-                self._keep_truncated(connection.transfer, event.assoc.requestor.ae_title)
-        finally:
-            self._connections.pop(event.assoc, None)
-
-    def _keep_truncated(self, transfer: Transfer, sender: str) -> None:
-        """Record a photograph that did not arrive whole, so that its study is not cleared without it."""
-        if start := transfer.as_truncated_file():
-            intake.receive(self._site, start, sender, interrupted=not transfer.complete)
-
-    def _hold_studies_in_flight(self, stopped: threading.Event) -> None:
-        seconds = max(self._settings.quiet_seconds, 5 * _WATCH_SECONDS)
-        while not stopped.wait(_WATCH_SECONDS):
-            for connection in list(self._connections.values()):
-                transfer = connection.transfer
-                try:
-                    # Until its header is in, an object is taken for more of the study before it.
-                    if transfer and (study := transfer.study_uid() or connection.last_study):
-                        intake.hold(self._site, study, seconds)
-                # One bad object or a database outage must not end the watch for all others.
-                except Exception as error:
-                    log.warning("cannot hold a study that is still arriving: %s", type(error).__name__)
-
-
-def _failure(status: int, comment: str) -> Dataset:
-    answer = Dataset()
-    answer.Status = status
-    answer.ErrorComment = comment[:64]
-    return answer

@@ -4,11 +4,10 @@ import faulthandler
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
-from sqlalchemy.exc import SQLAlchemyError
-
+from screening.service.periodic import every
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
@@ -29,10 +28,10 @@ class Stage(Protocol):
         """Do the jobs and end their leases. Safe to repeat after a crash at any point."""
 
 
-def run_batch(stage: Stage) -> int:
-    """Claim and run one batch of whatever is due. Returns how many jobs that was."""
+def run_batch(stage: Stage, subject: str | None = None) -> int:
+    """Claim and run one batch of whatever is due, or is due for one subject. Returns how many jobs that was."""
     with stage.site.database.writing() as session:
-        leases = jobs.claim(session, stage.kind, stage.batch_size)
+        leases = jobs.claim(session, stage.kind, stage.batch_size, subject)
     if not leases:
         return 0
     try:
@@ -48,20 +47,13 @@ def run_batch(stage: Stage) -> int:
 
 @contextmanager
 def _renewing(site: Site, leases: Sequence[Lease]) -> Iterator[None]:
-    done = threading.Event()
-
     def renew() -> None:
-        while not done.wait(jobs.LEASE_SECONDS / 4):
-            try:
-                with site.database.writing() as session:
-                    jobs.renew(session, leases)
-            except SQLAlchemyError as error:
-                log.warning("cannot renew a lease: %s", error)
+        with site.database.writing() as session:
+            jobs.renew(session, leases)
 
-    threading.Thread(target=renew, daemon=True).start()
-    faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True, file=2)
-    try:
+    with every(jobs.LEASE_SECONDS / 4, renew, "renew a lease"), ExitStack() as watchdog:
+        # A process has one such timer. Deliveries run on other threads, and have time-outs of their own.
+        if threading.current_thread() is threading.main_thread():
+            faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True, file=2)
+            watchdog.callback(faulthandler.cancel_dump_traceback_later)
         yield
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-        done.set()

@@ -31,6 +31,7 @@ _ONLY_FOR = {
     **dict.fromkeys(("host", "port"), frozenset({Protocol.DICOM, Protocol.HL7})),
     **dict.fromkeys(("url", "token", "token_file", "username", "password"), frozenset(_HTTP)),
     **dict.fromkeys(("application", "facility"), frozenset({Protocol.HL7})),
+    "utf8": frozenset({Protocol.DICOM, Protocol.DICOMWEB}),
     "identifier_system": frozenset({Protocol.FHIR}),
 }
 
@@ -95,6 +96,8 @@ class Destination(Peer):
     outputs: tuple[OutputKind, ...] = tuple(OutputKind)
     release: Release = Release.AUTOMATIC
     commitment: bool = False
+    # For an archive that cannot file other character sets beside its own.
+    utf8: bool = False
     application: str = ""
     facility: str = ""
     identifier_system: str | None = None

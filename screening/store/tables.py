@@ -139,7 +139,7 @@ class Delivery(Base):
     state: Mapped[str] = mapped_column(index=True)
     detail: Mapped[str | None]
     settled_at: Mapped[float | None]
-    # Of the latest request for Storage Commitment.
+    # The root of the UIDs under which Storage Commitment was asked for.
     transaction_uid: Mapped[str | None] = mapped_column(index=True)
 
 
@@ -156,7 +156,7 @@ class Route(Base):
 
 
 class Seen(Base):
-    """An object that was received, made here or passed over. It names no patient, and must outlive its study."""
+    """An object that was received, made here or missed. It names no patient, and must outlive its study."""
 
     __tablename__ = "seen"
     __table_args__ = (UniqueConstraint("study_uid", "sop_instance_uid"),)
@@ -164,6 +164,8 @@ class Seen(Base):
     study_uid: Mapped[str]
     sop_instance_uid: Mapped[str]
     own: Mapped[bool] = mapped_column(default=False)
+    # Why a possible photograph is not here; None once it has arrived.
+    missing: Mapped[str | None]
     # A digest of the [selection] that left its study out.
     passed_over_by: Mapped[str | None]
 
@@ -175,7 +177,7 @@ class Retrieval(Base):
 
     study_uid: Mapped[str] = mapped_column(unique=True)
     source: Mapped[str]
-    # Series UIDs by instance UID.
+    # What is still to come, as `batch.listing.Wanted` by UID.
     wanted: Mapped[dict[str, Any]]
     lease: Mapped[str]
     leased_until: Mapped[float]

@@ -16,7 +16,7 @@ from screening.service.overview import latest_studies
 from screening.service.report import ReportStage
 from screening.service.site import Site
 from screening.service.stage import run_batch
-from screening.store.tables import Job
+from screening.store.tables import Job, Route
 from tests.support.outputs import outcome
 from tests.support.peers import free_port
 
@@ -61,6 +61,7 @@ class Service:
     def skip_waits(self):
         with self.site.database.writing() as session:
             session.execute(update(Job).values(due_at=0, leased_until=0))
+            session.execute(update(Route).values(retry_at=0))
 
     def standing(self):
         return next(latest_studies(self.site, 1))

@@ -14,7 +14,8 @@ from sqlalchemy import select
 from screening.config import Peer, Sender
 from screening.dicom import transfer
 from screening.dicom.scope import PHOTOGRAPH_CLASSES, WIDE_FIELD_CLASSES
-from screening.dicom.sender import OutageError, RefusedError, connect
+from screening.dicom.sender import connect
+from screening.dicom.statuses import OutageError, RefusedError
 from screening.service import listener
 from screening.service.listener import Listener
 from screening.store.tables import Instance

@@ -82,7 +82,7 @@ def test_a_photograph_sent_again_as_another_withdraws_the_report(service, pacs, 
     service.work(left, right)
     service.work(photograph("healthy", "L", SOPInstanceUID=left.SOPInstanceUID, **change))
     service.work(photograph("healthy", "L"))
-    sr, document = pacs.stored[4:]
+    sr, document, _ = pacs.stored[4:]
     assert (sr.PatientID, sr.StudyInstanceUID, pacs.outcomes()) == ("P1", "1.2.3", ["not_referable", "inconclusive"])
     assert "withdrawn" in pdf_text(document)
     assert {standing.state for standing in overview.latest_studies(service.site, 5)} == {"held"}

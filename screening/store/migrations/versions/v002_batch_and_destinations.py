@@ -37,6 +37,7 @@ def upgrade() -> None:
         sa.Column("study_uid", sa.Text(), nullable=False),
         sa.Column("sop_instance_uid", sa.Text(), nullable=False),
         sa.Column("own", sa.Boolean(), nullable=False),
+        sa.Column("missing", sa.Text(), nullable=True),
         sa.Column("passed_over_by", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_seen")),
         sa.UniqueConstraint("study_uid", "sop_instance_uid", name=op.f("uq_seen_study_uid_sop_instance_uid")),

@@ -1,0 +1,1 @@
+"""HTTP, DICOMweb and MLLP, as far as we speak them."""

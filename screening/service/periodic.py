@@ -1,0 +1,27 @@
+"""Repeat something in the background for the length of a block."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def every(seconds: float, action: Callable[[], object], what: str) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            try:
+                action()
+            # An outage of the database, or one bad object, must not end the repetition.
+            except Exception as error:
+                log.warning("cannot %s: %s", what, type(error).__name__)
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
