@@ -28,7 +28,8 @@ from training.networks.member import Member
 from training.quality.limits import fit_gradability
 from training.quality.network import QualityNetwork
 from training.quality.recipe import QualityRecipe
-from training.restore import remainder, restored
+from training.restore import rebuilt, remainder, restored
+from training.rounding import round_biases, with_rounded_weights
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,21 @@ class Quality:
         return cls(network, settings)
 
 
-def exported(name: str, task: Task, members: Sequence[Trained], quality: Quality | None) -> Bundle:
+def exported(
+    name: str, task: Task, members: Sequence[Trained], quality: Quality | None, bfloat16: bool = False
+) -> Bundle:
     """The networks as one graph, with neutral calibration."""
     networks = [trained.member for trained in members]
     ensemble = Ensemble(networks, quality.network, quality.settings.side) if quality else Ensemble(networks)
-    graph, parity, cuts = export_graph(ensemble), _parity_probes(ensemble), len(task.cuts)
+    if bfloat16:
+        round_biases(ensemble)
+    graph = export_graph(ensemble)
+    rest = remainder(ensemble.state_dict(), graph)
+    if bfloat16:
+        graph = with_rounded_weights(graph)
+        # The probes must be those of the rounded networks.
+        ensemble.load_state_dict(rebuilt(graph, rest))
+    parity, cuts = _parity_probes(ensemble), len(task.cuts)
     manifest = Manifest(
         name=name,
         task=task,
@@ -67,19 +78,17 @@ def exported(name: str, task: Task, members: Sequence[Trained], quality: Quality
         ),
         quality=quality.settings if quality and isinstance(quality.settings, Gradability) else None,
         inputs=ensemble.ports,
+        bfloat16=bfloat16,
         calibration=Calibration(scale=(1,) * cuts, bias=(0,) * cuts),
         thresholds=Thresholds(at_least=(0.5,) * cuts, confident=0.99),
         heat_full_scale=max(1, float(parity[HEAT].max())),
         training_data=(),
     )
-    return Bundle(manifest, graph, parity, restore=remainder(ensemble.state_dict(), graph))
+    return Bundle(manifest, graph, parity, restore=rest)
 
 
-def assemble(
-    name: str, task: Task, members: Sequence[Trained], quality: Quality | None, val: Sequence[Labelled], plans: Path
-) -> Bundle:
-    """Export, then fit limits, calibration and thresholds through the engine that would serve here."""
-    bundle = exported(name, task, members, quality)
+def fitted(bundle: Bundle, quality: Quality | None, val: Sequence[Labelled], plans: Path) -> Bundle:
+    """With quality limits, calibration and thresholds, fitted through the engine that would serve here."""
     engine = open_engine(bundle, EngineChoice.AUTO, plans)
     if quality and isinstance(recipe := quality.settings, QualityRecipe):
         logits_of = partial(_quality_logits, engine, bundle.manifest.inputs, Input.of("disc", recipe.side))

@@ -16,7 +16,7 @@ from screening.errors import BundleError, ConfigError
 from screening.model.bundle import Bundle
 from screening.model.manifest import CUTS, NAME_PATTERN
 from screening.model.tasks import Task
-from training.assembly import Quality, Trained, amended, assemble
+from training.assembly import Quality, Trained, amended, exported, fitted
 from training.calibration import require_enough
 from training.data import seen
 from training.data.selection import read_rows
@@ -31,8 +31,9 @@ def make_bundle(name: str, weights: Sequence[Path], labels: Sequence[Path], trai
     validation = read_rows(labels, None, "val", None)
     require_enough(validation, Task.ICDR)
     members = [imported(path) for path in weights]
+    quality = Quality.carried_from(Bundle.open())
     with TemporaryDirectory() as plans:
-        bundle = assemble(name, Task.ICDR, members, Quality.carried_from(Bundle.open()), validation, Path(plans))
+        bundle = fitted(exported(name, Task.ICDR, members, quality), quality, validation, Path(plans))
     return replace(amended(bundle, training_data=tuple(training_data)), seen=seen.record(validation))
 
 

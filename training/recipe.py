@@ -81,6 +81,8 @@ class Recipe(Section):
     # Train a quality model, or else carry over that of a bundle.
     quality: QualityRecipe | None = None
     quality_from: str = SHIPPED
+    # Let CPUs that have bfloat16 serve in it. Networks differ in how well they bear that.
+    bfloat16: bool = False
     hardware: Hardware = Hardware()
 
     @model_validator(mode="after")

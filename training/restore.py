@@ -38,8 +38,12 @@ def remainder(state: Mapping[str, Tensor], graph: bytes) -> Tensors:
 
 def restored(bundle: Bundle, prefix: str) -> dict[str, Tensor]:
     """The state of the ensemble's part whose names begin with `prefix`, to half precision."""
-    stored, state = _weights(bundle.graph), {}
-    for key, values in bundle.restore.items():
+    return rebuilt(bundle.graph, bundle.restore, prefix)
+
+
+def rebuilt(graph: bytes, rest: Tensors, prefix: str = "") -> dict[str, Tensor]:
+    stored, state = _weights(graph), {}
+    for key, values in rest.items():
         if key.startswith(prefix):
             name = key.removesuffix(_SCALES)
             state[name.removeprefix(prefix)] = torch.tensor(values if name == key else stored[name] * values)

@@ -41,7 +41,7 @@ class Run:
     def fingerprint(self) -> str:
         recipe = self.recipe
         quality = self._of(recipe.quality) if recipe.quality else _content(recipe.quality_from)
-        return _digest(list(map(self._of, recipe.members)), quality, self._lessons("val"))
+        return _digest(list(map(self._of, recipe.members)), quality, recipe.bfloat16, self._lessons("val"))
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ import torch
 from screening.errors import ConfigError
 from screening.files import make_directory
 from screening.model.bundle import MANIFEST, Bundle
-from training.assembly import Quality, Trained, amended, assemble
+from training.assembly import Quality, Trained, amended, exported, fitted
 from training.data import seen
 from training.data.labelled import Labelled
 from training.fitting import WEIGHTS, fit, is_first_rank
@@ -72,7 +72,8 @@ def _finish(run: Run) -> Bundle | None:
     if not is_first_rank():
         return None
     log.info("exporting and calibrating %s", run.name)
-    bundle = _with_provenance(assemble(run.name, recipe.task, trained, quality, run.split("val"), run.folder), run)
+    bundle = exported(run.name, recipe.task, trained, quality, recipe.bfloat16)
+    bundle = _with_provenance(fitted(bundle, quality, run.split("val"), run.folder), run)
     bundle.save(run.folder / BUNDLE)
     if not recipe.hardware.cache:
         shutil.rmtree(run.cache.folder)

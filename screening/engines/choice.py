@@ -22,9 +22,11 @@ class EngineChoice(StrEnum):
     TENSORRT = "tensorrt"
     ONNXRUNTIME = "onnxruntime"
     OPENVINO = "openvino"
+    OPENVINO_FP32 = "openvino-fp32"
 
 
 _GPU_ENGINES = (EngineChoice.TENSORRT, EngineChoice.ONNXRUNTIME)
+_CPU_ENGINES = (EngineChoice.OPENVINO, EngineChoice.OPENVINO_FP32)
 
 
 def gpu_present() -> bool:
@@ -44,7 +46,7 @@ def open_engine(bundle: "Bundle", choice: EngineChoice, cache_dir: Path) -> "Eng
     refusals = []
     for candidate in _candidates(choice):
         try:
-            engine = _start(candidate, bundle.graph, cache_dir)
+            engine = _start(candidate, bundle, cache_dir)
             check_parity(engine, bundle)
         # Each library has exception types of its own, and any of them means "try the next".
         except Exception as error:
@@ -58,23 +60,25 @@ def open_engine(bundle: "Bundle", choice: EngineChoice, cache_dir: Path) -> "Eng
 
 def _candidates(choice: EngineChoice) -> tuple[EngineChoice, ...]:
     if choice in (EngineChoice.CPU, EngineChoice.OPENVINO):
-        return (EngineChoice.OPENVINO,)
+        return _CPU_ENGINES
+    if choice is EngineChoice.OPENVINO_FP32:
+        return (choice,)
     if choice is EngineChoice.AUTO:
-        return (*(_GPU_ENGINES if gpu_present() else ()), EngineChoice.OPENVINO)
+        return (*(_GPU_ENGINES if gpu_present() else ()), *_CPU_ENGINES)
     if not gpu_present():
         raise EngineError(f"engine '{choice}' needs an NVIDIA GPU and its driver, and none was found")
     return _GPU_ENGINES if choice is EngineChoice.GPU else (choice,)
 
 
-def _start(engine: EngineChoice, graph: bytes, cache_dir: Path) -> "Engine":
+def _start(engine: EngineChoice, bundle: "Bundle", cache_dir: Path) -> "Engine":
     if engine is EngineChoice.TENSORRT:
         from screening.engines.tensorrt_gpu import TensorRtEngine
 
-        return TensorRtEngine(graph, cache_dir)
+        return TensorRtEngine(bundle.graph, cache_dir)
     if engine is EngineChoice.ONNXRUNTIME:
         from screening.engines.onnx_cuda import OnnxRuntimeEngine
 
-        return OnnxRuntimeEngine(graph)
+        return OnnxRuntimeEngine(bundle.graph)
     from screening.engines.openvino_cpu import OpenVinoEngine
 
-    return OpenVinoEngine(graph)
+    return OpenVinoEngine(bundle.graph, bfloat16=bundle.manifest.bfloat16 and engine is EngineChoice.OPENVINO)

@@ -10,20 +10,23 @@ from screening.model.bundle import Tensors
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
+import openvino.opset13  # noqa: E402
 
 
 class OpenVinoEngine:
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, bfloat16: bool = False) -> None:
         core = openvino.Core()
         model = core.read_model(graph)
         # Single photographs, one to a core, stay in cache and beat a batch spread over all cores.
         model.reshape({port.any_name: [1, *list(port.partial_shape)[1:]] for port in model.inputs})
-        # The default on recent CPUs is bfloat16, which moves probabilities by up to 0.04.
-        options = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+        if bfloat16 := bfloat16 and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            _retype_half_precision(model)
+        # "dynamic" runs each operation in the precision that the graph gives it.
+        options = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "dynamic" if bfloat16 else "f32"}
         self._outputs = [port.any_name for port in model.outputs]
         self._queue = openvino.AsyncInferQueue(core.compile_model(model, "CPU", options))
         self._queue.set_callback(self._collect)
-        self.name = f"openvino {openvino.__version__.split('-')[0]} fp32"
+        self.name = f"openvino {openvino.__version__.split('-')[0]} {'bf16' if bfloat16 else 'fp32'}"
         self.batch_size = max(4, 2 * len(self._queue))
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -36,3 +39,16 @@ class OpenVinoEngine:
 
     def _collect(self, request: openvino.InferRequest, result: Tensors) -> None:
         result.update({name: request.get_tensor(name).data.copy() for name in self._outputs})
+
+
+def _retype_half_precision(model: openvino.Model) -> None:
+    """FP16 becomes bfloat16. OpenVINO's own switch would take FP32 too, and put a sampler's grid whole pixels out."""
+    for operation in model.get_ordered_ops():
+        if operation.get_output_element_type(0) != openvino.Type.f16:
+            continue
+        if operation.get_type_name() == "Convert":
+            operation.set_attribute("destination_type", "bf16")
+        elif operation.get_type_name() == "Constant":
+            values = openvino.opset13.constant(operation.get_data(), openvino.Type.f32)
+            operation.output(0).replace(openvino.opset13.convert(values, openvino.Type.bf16).output(0))
+    model.validate_nodes_and_infer_types()

@@ -118,6 +118,8 @@ class Manifest(Section):
     quality: Gradability | None = None
     # The heat map covers the first one's square.
     inputs: tuple[Input, ...] = Field(min_length=1)
+    # Whether the backbones may run in bfloat16, their weights having been rounded to it.
+    bfloat16: bool = False
     calibration: Calibration
     thresholds: Thresholds
     # The map value that is drawn hottest. It is fixed, so that a healthy eye stays unpainted.

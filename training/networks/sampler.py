@@ -16,6 +16,10 @@ _KERNEL_WIDTH = 13
 _STRIDE_16_STAGE = 3
 
 
+class Glance(Backbone):
+    """Under a name of its own it is exported in full precision: its rounding errors would move every sample."""
+
+
 class SamplerMember(Member):
     weights: Tensor
     moments: Tensor
@@ -24,7 +28,7 @@ class SamplerMember(Member):
         super().__init__(design, cuts, pretrained=pretrained, dropout=dropout)
         self.glance_side = design.side // max(1, design.side // 224)
         stage = {"features_only": True, "feature_cls": "getter", "out_indices": (_STRIDE_16_STAGE,)}
-        self.glance = Backbone(create_network(design.saliency, self.glance_side, pretrained=pretrained, **stage))
+        self.glance = Glance(create_network(design.saliency, self.glance_side, pretrained=pretrained, **stage))
         self.saliency = nn.Conv2d(self.glance.measure(self.glance_side)[0], 1, 1, bias=False)
         # Training starts unwarped.
         nn.init.zeros_(self.saliency.weight)

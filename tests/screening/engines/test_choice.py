@@ -18,7 +18,7 @@ def machine(monkeypatch, grader):
     """Pretend to have a GPU or not, with GPU engines that are fine, faulty or missing."""
 
     def start(gpu, **engines):
-        def started(name, graph, cache_dir):
+        def started(name, bundle, cache_dir):
             if isinstance(engines.get(name), Exception):
                 raise engines[name]
             return SimpleNamespace(name=name, batch_size=3, run=engines.get(name, grader.engine.run))
@@ -31,7 +31,7 @@ def machine(monkeypatch, grader):
 
 def zeros(inputs):
     count = len(inputs["disc_512"])
-    return {"logits": np.zeros((count, 4), np.float32), "heat": np.zeros((count, 16, 16), np.float32)}
+    return {"logits": np.zeros((count, 4), np.float32), "heat": np.zeros((count, 1, 1), np.float32)}
 
 
 @pytest.mark.parametrize("wanted", ["gpu", "tensorrt", "onnxruntime"])
@@ -45,6 +45,7 @@ def test_asking_for_a_gpu_that_is_not_there_is_an_error(machine, bundle, tmp_pat
     ("gpu", "engines", "chosen"),
     [
         (False, {}, "openvino"),
+        (False, {"openvino": zeros}, "openvino-fp32"),
         (True, {}, "tensorrt"),
         (True, {"tensorrt": ImportError("no pycuda")}, "onnxruntime"),
         (True, {"tensorrt": zeros}, "onnxruntime"),
