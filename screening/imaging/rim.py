@@ -47,7 +47,8 @@ def _on_rim(points: NDArray[Any]) -> NDArray[np.bool_]:
     """Which points lie on the near-circle that has most of them, by RANSAC. Some cameras' fields are slightly oval."""
     centres, radii = _ellipses(points[np.random.default_rng(0).integers(len(points), size=(150, 4))])
     shorter, longer = radii.min(axis=2), radii.max(axis=2)
-    near = np.abs(_radii_out(points, centres, radii) - 1) * longer < 1.5
+    with np.errstate(invalid="ignore"):
+        near = np.abs(_radii_out(points, centres, radii) - 1) * longer < 1.5
     near &= (shorter > 0.85 * longer) & (longer < np.ptp(points, axis=0).max())
     return cast(NDArray[np.bool_], near[near.sum(axis=1).argmax()])
 
