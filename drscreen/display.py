@@ -23,9 +23,10 @@ def show(title: str, result: StudyResult | None, *notes: str) -> None:
         console.print(Text(f"  {VERDICTS[result.outcome].headline}", _STYLES.get(result.outcome, "bold cyan")))
         for eye in (*Eye, None):
             if worst := result.worst(eye):
-                probability = percent(worst.p_referable or 0)
+                probability = worst.p_referable
+                grounds = "by a grader" if probability is None else f"probability referable {percent(probability)}"
                 warning = f" (poor photograph: {worst.warning})" if worst.warning else ""
-                lines.append(f"{EYES[eye]}: grade {worst.grade:d}, probability referable {probability}{warning}")
+                lines.append(f"{EYES[eye]}: grade {worst.grade:d}, {grounds}{warning}")
         lines += result.reasons
         failed = (Status.SKIPPED, Status.UNREADABLE)
         for image in (*result.images, *result.duplicates):

@@ -1,6 +1,5 @@
-"""`drscreen serve`, `reports` and `resend`."""
+"""`drscreen serve` and `resend`."""
 
-import json
 import logging
 import signal
 from collections.abc import Sequence
@@ -35,27 +34,13 @@ def run_service(config: Path | None, names: Sequence[str]) -> None:
             signal.pause()
 
 
-def list_reports(config: Path | None, *, as_json: bool, limit: int) -> None:
-    from drscreen.display import show
-    from screening.service.overview import latest_studies
-
-    site = _existing_site(config)
-    for standing in latest_studies(site, limit):
-        study, summary = standing.study, standing.summary(site)
-        if as_json:
-            print(json.dumps(summary))
-        else:
-            title = f"{summary['received']}  Patient {study.patient_id or '(no ID)'}, study {study.uid}"
-            show(title, standing.result, f"State: {standing.state.replace('_', ' ')}", *standing.problems)
-
-
 def resend_stuck(config: Path | None) -> None:
     from screening.service.overview import resend
 
-    print(f"Queued again: {resend(_existing_site(config))}")
+    print(f"Queued again: {resend(existing_site(config))}")
 
 
-def _existing_site(config: Path | None) -> "Site":
+def existing_site(config: Path | None) -> "Site":
     from screening.service.site import Site
     from screening.store.database import FILE_NAME
 

@@ -12,6 +12,7 @@ from tzlocal import get_localzone
 
 from screening.engines.choice import EngineChoice
 from screening.errors import ConfigError
+from screening.review.settings import ReviewSettings
 from screening.settings.intake import ListenerSettings, Selection, Sender, StowSettings
 from screening.settings.peers import Destination, Peer, Source
 from screening.web.settings import WebSettings
@@ -44,6 +45,7 @@ class Settings(BaseSettings):
     stow: StowSettings | None = None
     selection: Selection = Selection()
     web: WebSettings = WebSettings()
+    review: ReviewSettings = ReviewSettings()
     destinations: tuple[Destination, ...] = ()
     sources: tuple[Source, ...] = ()
 

@@ -1,5 +1,6 @@
 """The clinical vocabulary, and the results that pass between stages."""
 
+from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any
 
@@ -73,7 +74,7 @@ class Finding(Frozen):
     reason: str | None = None
     warning: str | None = None
     grade: Grade | None = None
-    # Calibrated probabilities of grade >= 1, 2, 3 and 4.
+    # Calibrated probabilities of grade >= 1, 2, 3 and 4. A grade that a grader changed has none.
     p_at_least: tuple[float, ...] | None = None
     # Ungradable, yet scored above the referral threshold.
     suspicious: bool = False
@@ -116,6 +117,16 @@ class ImageResult(Finding):
         return (-1 if self.grade is None else self.grade, self.p_referable or 0.0)
 
 
+class Verification(Frozen):
+    """A grader's signature."""
+
+    by: str
+    organisation: str
+    at: datetime
+    # Some grade or eye is not the model's.
+    corrected: bool
+
+
 class StudyResult(Frozen):
     """The decision for one study."""
 
@@ -125,6 +136,9 @@ class StudyResult(Frozen):
     reasons: tuple[str, ...] = ()
     # A person must settle whose photographs, or which eye's, these are.
     held: bool = False
+    # Held because a person said so.
+    withdrawn: bool = False
+    verification: Verification | None = None
     images: tuple[ImageResult, ...]
     # Further copies of those objects, which decide nothing.
     duplicates: tuple[ImageResult, ...] = ()

@@ -21,6 +21,7 @@ class Role(StrEnum):
     GRADE = "grade"
     REPORT = "report"
     DELIVER = "deliver"
+    WEB = "web"
     DISPATCHER = "dispatcher"
 
 
@@ -49,6 +50,10 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> No
         from screening.service.stow import StowService
 
         StowService(site).run(on_ready)
+    elif role is Role.WEB:
+        from screening.web.server import run_web
+
+        run_web(site, on_ready)
     elif role is Role.DISPATCHER:
         from screening.store.tables import JobKind
         from workers.app import make_app

@@ -14,7 +14,7 @@ app = typer.Typer()
 def serve(
     config: Config = None,
     role: Annotated[
-        list[str] | None, Option(help="Run only listener, grade, report, deliver or dispatcher; repeatable.")
+        list[str] | None, Option(help="Run only listener, grade, report, deliver, web or dispatcher; repeatable.")
     ] = None,
 ) -> None:
     """Receive studies over DICOM, screen them and send the reports back."""

@@ -1,8 +1,11 @@
 """Start the PACS and the service, send the studies, and show what comes back."""
 
+import secrets
+import signal
 import socket
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,20 +15,24 @@ from drscreen.demo.pacs import Pacs, small_pacs
 from drscreen.demo.studies import DemoStudy, own_studies, sample_studies
 from drscreen.display import console, show
 from screening.config import ListenerSettings, Peer, Settings
-from screening.dicom.sender import OutageError, RefusedError, connect
+from screening.dicom.sender import connect
+from screening.dicom.statuses import OutageError, RefusedError
 from screening.engines.choice import EngineChoice
 from screening.errors import DrscreenError
 from screening.imaging.sample import CREDIT
 from screening.local.gather import gather
 from screening.reports.folder import folder_name, save_outputs
 from screening.reports.wording import DISCLAIMER
+from screening.review.audit import Actor
+from screening.review.settings import ReviewSettings
 from screening.service.overview import Standing, latest_studies
 from screening.service.site import Site
-from workers.roles import all_roles
+from screening.web.settings import WebSettings
+from workers.roles import Role, all_roles
 from workers.supervisor import supervised
 
 
-def run_demo(paths: Sequence[Path], out: Path, model: Path | None, engine: EngineChoice) -> int:
+def run_demo(paths: Sequence[Path], out: Path, model: Path | None, engine: EngineChoice, *, keep_running: bool) -> int:
     """Returns the exit status."""
     left_out: list[Path] = []
     studies = own_studies(gather(paths), left_out) if paths else sample_studies()
@@ -38,20 +45,53 @@ def run_demo(paths: Sequence[Path], out: Path, model: Path | None, engine: Engin
             engine=engine,
             log_level="WARNING",
             listener=ListenerSettings(port=_free_port(), quiet_seconds=1, incomplete_seconds=0),
+            web=WebSettings(port=_free_port()),
+            review=ReviewSettings(sample_share=1, organisation="Demo"),
             destinations=(pacs.destination,),
         )
         console.print("Starting a PACS, the listener and the workers, all on 127.0.0.1 ...")
-        with supervised(settings, all_roles(settings)):
+        site = Site.open(settings)
+        password = _add_user(site) if keep_running else None
+        with supervised(settings, [role for role in all_roles(settings) if keep_running or role is not Role.WEB]):
             sent = _send(studies, Peer(ae_title=settings.listener.ae_title, port=settings.listener.port))
             console.print(f"Sent {len(sent)} studies over DICOM; waiting for the PACS to get their reports ...\n")
-            standings = _wait(Site.open(settings), len(sent))
-        _present(standings, sent, pacs, out)
-    if not paths:
-        console.print(CREDIT)
-    elif any(image.eye is None for s in standings if s.result for image in s.result.images):
-        console.print("A picture of unknown eye is never cleared. Name each one's patient and eye in a CSV list.")
-    console.print(DISCLAIMER)
+            standings = _wait(site, len(sent))
+            _present(standings, sent, pacs, out)
+            if not paths:
+                console.print(CREDIT)
+            elif any(image.eye is None for s in standings if s.result for image in s.result.images):
+                console.print(
+                    "A picture of unknown eye is never cleared. Name each one's patient and eye in a CSV list."
+                )
+            console.print(DISCLAIMER)
+            if password:
+                _stay(settings, password)
     return int(bool(left_out))
+
+
+def _add_user(site: Site) -> str:
+    """Returns the password."""
+    from screening.store import access_tables
+    from screening.web import accounts
+
+    password, actor = secrets.token_urlsafe(12), Actor("(demo)", "", "")
+    with site.database.writing() as session:
+        user = accounts.add_user(session, actor, "demo", "Demo user", access_tables.Role.ADMIN)
+        accounts.set_password(session, actor, user, accounts.hash_password(password))
+    return password
+
+
+def _stay(settings: Settings, password: str) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    listener = settings.listener
+    with suppress(KeyboardInterrupt):
+        console.print(f"\nOpen {settings.web.address} and sign in as demo, with the password {password}", style="bold")
+        console.print(
+            f"Upload more photographs there, or send them to {listener.ae_title} at 127.0.0.1:{listener.port}."
+        )
+        console.print("Ctrl-C stops the demo, and forgets everything but the reports saved above.")
+        while True:
+            signal.pause()
 
 
 def _free_port() -> int:

@@ -43,10 +43,19 @@ class View:
 
     def overlay(self) -> Pixels:
         photograph = simplejpeg.decode_jpeg(self.jpeg)
+        return paint(photograph, self._heat_over(photograph))
+
+    def layer(self) -> NDArray[np.uint8]:
+        """The heat map alone, as RGBA, to lay over the photograph at any strength."""
+        levels = _levels(self._heat_over(simplejpeg.decode_jpeg(self.jpeg, min_width=SIDE // 2, min_height=SIDE // 2)))
+        opacity = (255 * _OPACITY_TABLE / max(_OPACITY)).astype(np.uint8)
+        return np.dstack([_COLOUR_TABLE[levels], opacity[levels]])
+
+    def _heat_over(self, photograph: Pixels) -> NDArray[np.float32]:
         heat = cv2.resize(self.heat, photograph.shape[:2], interpolation=cv2.INTER_CUBIC)
         # The map is coarse, and would spill over the field's edge.
         heat[photograph[..., 0] < 4] = 0
-        return paint(photograph, cast(NDArray[np.float32], heat))
+        return cast(NDArray[np.float32], heat)
 
 
 def preview(field: Field) -> bytes:
@@ -55,7 +64,11 @@ def preview(field: Field) -> bytes:
 
 def paint(background: Pixels, heat: NDArray[np.float32]) -> Pixels:
     """Tint `background` by a heat map of the same size. Weak values leave it untouched."""
-    levels = (heat.clip(0, 1) * 255).astype(np.uint8)
+    levels = _levels(heat)
     opacity = cv2.LUT(levels, _OPACITY_TABLE)
     colours = cv2.applyColorMap(levels, _COLOUR_TABLE[:, None])
     return cast(Pixels, cv2.blendLinear(colours, background, opacity, 1 - opacity))
+
+
+def _levels(heat: NDArray[np.float32]) -> NDArray[np.uint8]:
+    return (heat.clip(0, 1) * 255).astype(np.uint8)

@@ -10,7 +10,7 @@ from pydicom.valuerep import PersonName
 
 from screening.dicom.header import text
 from screening.findings import Eye, ImageResult, Outcome, StudyResult
-from screening.reports.wording import DISCLAIMER, EYES, GRADES, VERDICTS, WITHDRAWN, Verdict
+from screening.reports.wording import EYES, GRADES, VERDICTS, WITHDRAWN, Verdict, disclaimer
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,4 @@ class Record:
         lines += self.result.reasons
         if self.replaces:
             lines.append(f"Replaces the earlier report, which said: {VERDICTS[self.replaces].short}.")
-        if self.reviewed_by:
-            # The disclaimer's first sentence says that nobody has reviewed it.
-            return [*lines, f"Automated result, reviewed by {self.reviewed_by}. {DISCLAIMER.partition('. ')[2]}"]
-        return [*lines, DISCLAIMER]
+        return [*lines, disclaimer(self.result.verification, named=True)]

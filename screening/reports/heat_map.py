@@ -16,7 +16,7 @@ from screening.reports import codes
 from screening.reports.fonts import font_file
 from screening.reports.identity import equipment, new_uid, reference_to, stamp
 from screening.reports.report import Report
-from screening.reports.wording import DISCLAIMER, EYES, GRADES, HEAT_MAP_NOTE, percent
+from screening.reports.wording import EYES, GRADES, HEAT_MAP_NOTE, disclaimer, grounds
 
 SERIES_NUMBER = 9002
 
@@ -71,7 +71,9 @@ def _capture(report: Report, page: Image.Image, series: str, number: int, commen
     capture.Laterality = ""
     capture.BodyPartExamined = "EYE"
     capture.BurnedInAnnotation = "NO"
-    capture.ImageComments = " ".join([comment, f"Study outcome: {report.verdict.headline}.", *report.notes, DISCLAIMER])
+    capture.ImageComments = " ".join(
+        [comment, f"Study outcome: {report.verdict.headline}.", *report.notes, disclaimer(report.result.verification)]
+    )
     return capture
 
 
@@ -88,8 +90,7 @@ def _heat_map(report: Report, image: ImageResult) -> Image.Image:
     page, draw = _page(report, with_heat_map=True)
     draw.text((_MARGIN, 94), EYES[image.eye].upper(), "white", _font(27, bold=True), "ls")
     draw.text((_RIGHT, 94), _grade(image), "white", _font(24, bold=True), "rs")
-    probability = f"Probability of referable disease {percent(image.p_referable or 0)}"
-    draw.text((_RIGHT, 122), probability, _GREY, _font(17), "rs")
+    draw.text((_RIGHT, 122), grounds(image), _GREY, _font(17), "rs")
     draw.text((_MARGIN, 122), f"{report.issued:%Y-%m-%d %H:%M}, model {image.model}", _GREY, _font(17), "ls")
     # The photograph gives way to the notes, so that neither hides the other.
     top = _write_notes(draw, [*_warning(image), *report.notes], size=17)
@@ -108,7 +109,7 @@ def _notice(report: Report) -> Image.Image:
 
 
 def _page(report: Report, *, with_heat_map: bool) -> tuple[Image.Image, ImageDraw.ImageDraw]:
-    page = _blank(with_heat_map).copy()
+    page = _blank(with_heat_map, disclaimer(report.result.verification)).copy()
     draw = ImageDraw.Draw(page)
     draw.rectangle((0, 0, _WIDTH, 54), report.verdict.colour)
     draw.text((_MARGIN, 37), report.verdict.headline, "white", _font(27, bold=True), "ls")
@@ -128,12 +129,12 @@ def _write_notes(draw: ImageDraw.ImageDraw, notes: list[str], size: int) -> int:
 
 
 @cache
-def _blank(with_heat_map: bool) -> Image.Image:
+def _blank(with_heat_map: bool, small_print: str) -> Image.Image:
     page = Image.new("RGB", (_WIDTH, _HEIGHT))
     draw = ImageDraw.Draw(page)
     if with_heat_map:
         draw.text((_WIDTH / 2, _HEIGHT - 30), HEAT_MAP_NOTE, _GREY, _font(15), "ms")
-    draw.text((_WIDTH / 2, _HEIGHT - 11), DISCLAIMER, _GREY, _font(12), "ms")
+    draw.text((_WIDTH / 2, _HEIGHT - 11), small_print, _GREY, _font(12), "ms")
     return page
 
 

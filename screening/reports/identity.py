@@ -34,8 +34,11 @@ _UIDS |= dict.fromkeys(("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"), "
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
 
-def clean_header(source: Dataset) -> Dataset:
-    """What outputs need of `source`. A malformed date, time or sex is mended or left empty."""
+def clean_header(source: Dataset, more_text: str = "") -> Dataset:
+    """What outputs need of `source`. A malformed date, time or sex is mended or left empty.
+
+    Its character set also covers `more_text`.
+    """
     header = Dataset()
     for keyword in _ALWAYS:
         setattr(header, keyword, "")
@@ -54,7 +57,7 @@ def clean_header(source: Dataset) -> Dataset:
         header.add_new(
             keyword, "UI", value if usable else generate_uid(entropy_srcs=[keyword, ascii(text(source, seed))])
         )
-    _declare_character_set(header)
+    _declare_character_set(header, more_text)
     return header
 
 
@@ -94,10 +97,10 @@ def reference_to(header: Dataset) -> Dataset:
     return item
 
 
-def _declare_character_set(header: Dataset) -> None:
+def _declare_character_set(header: Dataset, more_text: str) -> None:
     """The source's own if it is a standard one that holds all the text, as some archives will not mix sets."""
     declared = text(header, "SpecificCharacterSet")
-    texts = "".join(str(element.value) for element in header.iterall() if element.VR != "SQ")
+    texts = more_text + "".join(str(element.value) for element in header.iterall() if element.VR != "SQ")
     if declared in ("", "ISO_IR 6"):
         header.pop("SpecificCharacterSet", None)
         if texts.isascii():

@@ -20,7 +20,18 @@ from screening.reports import codes
 from screening.reports.identity import equipment, new_uid, reference_to, stamp
 from screening.reports.report import Report
 from screening.reports.typesetting import INK, Page, text_font
-from screening.reports.wording import DISCLAIMER, EYES, GRADES, HEAT_MAP_NOTE, ORANGE, RED, SLATE, percent
+from screening.reports.wording import (
+    EYES,
+    GRADES,
+    HEAT_MAP_NOTE,
+    ORANGE,
+    RED,
+    SLATE,
+    disclaimer,
+    grounds,
+    iso_date,
+    person_name,
+)
 
 SERIES_NUMBER = 9003
 TITLE = "Diabetic retinopathy screening"
@@ -55,7 +66,7 @@ def encapsulated_pdf(report: Report) -> Dataset:
     document.BurnedInAnnotation = "YES"
     document.DocumentTitle = f"{TITLE}: {report.verdict.short}"
     document.ConceptNameCodeSequence = [CodedConcept.from_code(codes.DOCUMENT)]
-    document.VerificationFlag = "UNVERIFIED"
+    document.VerificationFlag = "VERIFIED" if report.result.verification else "UNVERIFIED"
     if sources := report.citable(report.photographs):
         document.SourceInstanceSequence = [reference_to(source) for source in sources]
     document.MIMETypeOfEncapsulatedDocument = "application/pdf"
@@ -84,15 +95,17 @@ def render_pdf(report: Report) -> bytes:
 def _patient(page: Page, report: Report) -> float:
     subject = report.subject
     page.text(_LEFT, 54, TITLE, 17, bold=True)
-    page.text(_LEFT, 69, f"Automated report, version {report.version}, {report.issued:%Y-%m-%d %H:%M %Z}", 9, _GREY)
+    signed = report.result.verification
+    kind = f"Report reviewed by {signed.by}, {signed.organisation}" if signed else "Automated report"
+    page.text(_LEFT, 69, f"{kind}, version {report.version}, {report.issued:%Y-%m-%d %H:%M %Z}", 9, _GREY, width=_WIDTH)
     page.box(_LEFT, 79, _WIDTH, 0.7, _RULE)
     issuer = text(subject, "IssuerOfPatientID")
     fields = (
-        (0, 96, 335, "Patient", _name(text(subject, "PatientName"))),
+        (0, 96, 335, "Patient", person_name(text(subject, "PatientName"))),
         (345, 96, 170, "Patient ID", text(subject, "PatientID") + (f" ({issuer})" if issuer else "")),
-        (0, 128, 105, "Born", _date(subject.PatientBirthDate)),
+        (0, 128, 105, "Born", iso_date(subject.PatientBirthDate)),
         (115, 128, 60, "Sex", {"M": "Male", "F": "Female", "O": "Other"}.get(subject.PatientSex, "")),
-        (210, 128, 125, "Photographed", _date(subject.StudyDate)),
+        (210, 128, 125, "Photographed", iso_date(subject.StudyDate)),
         (345, 128, 170, "Accession", text(subject, "AccessionNumber")),
     )
     for x, y, width, label, value in fields:
@@ -100,16 +113,6 @@ def _patient(page: Page, report: Report) -> float:
         shown = " ".join(value.split())[:200] or "Not given"
         page.text(_LEFT + x, y + 14, shown, 12 if y == 96 else 10.5, bold=y == 96, width=width)
     return 158
-
-
-def _name(value: str) -> str:
-    """Family name first, in each of the name's scripts."""
-    forms = [group.split("^") for group in value.split("=") if group.strip("^ ")]
-    return " / ".join(f"{family}, {' '.join(others)}".strip(", ") for family, *others in forms)
-
-
-def _date(value: str) -> str:
-    return f"{value[:4]}-{value[4:6]}-{value[6:]}" if value else ""
 
 
 def _outcome(page: Page, report: Report, y: float) -> float:
@@ -135,8 +138,7 @@ def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -
         colour = RED if worst.grade.urgent else ORANGE if worst.grade.referable else INK
         below = page.paragraph(_LEFT, y + 43, GRADES[worst.grade], 13, width, colour, bold=True)
         _scale(page, below - 6, worst.grade, colour)
-        probability = f"Probability of referable disease: {percent(worst.p_referable or 0)}"
-        below = page.paragraph(_LEFT, below + 26, probability, 9.5, width) + 4
+        below = page.paragraph(_LEFT, below + 26, grounds(worst), 9.5, width) + 4
     else:
         below = page.paragraph(_LEFT, y + 43, "Not graded" if own else "No photograph", 13, width, SLATE, bold=True)
     for note in _photograph_notes(own):
@@ -144,13 +146,15 @@ def _eye(page: Page, report: Report, eye: Eye | None, y: float, height: float) -
             below = page.paragraph(_LEFT, below, note, 8.5, width, _GREY) + 1
 
     shown = worst or next((image for image in own if image.source in report.views), None)
-    if shown:
+    if shown and shown.source in report.views:
         photograph = report.views[shown.source].jpeg
         x = _LEFT + _WIDTH - side
         _picture(page, photograph, x - side - 6, y + 12, side, "Photograph" if worst else "Ungradable photograph")
         if worst:
             overlay = simplejpeg.encode_jpeg(report.overlays[worst.source], quality=85)
-            _picture(page, overlay, x, y + 12, side, "Heat map")
+            _picture(
+                page, overlay, x, y + 12, side, "The model's heat map" if report.result.verification else "Heat map"
+            )
 
 
 def _scale(page: Page, y: float, grade: Grade, colour: str) -> None:
@@ -179,7 +183,7 @@ def _picture(page: Page, jpeg: bytes, x: float, y: float, side: float, caption: 
 
 def _footer(page: Page, report: Report) -> None:
     page.box(_LEFT, _FOOTER, _WIDTH, 0.7, _RULE)
-    y = page.paragraph(_LEFT, _FOOTER + 15, DISCLAIMER, 9, _WIDTH, bold=True)
+    y = page.paragraph(_LEFT, _FOOTER + 15, disclaimer(report.result.verification), 9, _WIDTH, bold=True)
     scale = "Grades follow the ICDR scale: 2 or worse is referred, 3 or 4 urgently. The worse eye decides."
     y = page.paragraph(_LEFT, y + 1, f"{scale} {HEAT_MAP_NOTE}", 8, _WIDTH, _GREY)
     result = report.result

@@ -11,6 +11,7 @@ from pydicom import Dataset
 from screening.findings import Eye, ImageResult, Outcome, Status, StudyResult
 from screening.imaging.decode import Pixels
 from screening.imaging.view import View
+from screening.reports.identity import clean_header
 from screening.reports.wording import VERDICTS, WITHDRAWN, Verdict
 
 # Seven stereo pairs fit. Each takes 5 MB while the report is made.
@@ -46,13 +47,14 @@ class Report:
         # The only report that a held study gets is the notice that withdraws the one before.
         return WITHDRAWN if self.result.held else VERDICTS[self.result.outcome]
 
-    @property
+    @cached_property
     def subject(self) -> Dataset:
         """The header whose patient and study the outputs join."""
         if self.result.held and self.replaces:
             return self.replaces.sr
         first = min(self.result.images, key=lambda i: (i.status is Status.UNREADABLE, i.status is Status.SKIPPED))
-        return self.headers[first.source]
+        header, signed = self.headers[first.source], self.result.verification
+        return clean_header(header, signed.by + signed.organisation) if signed else header
 
     @property
     def photographs(self) -> list[ImageResult]:
@@ -76,7 +78,9 @@ class Report:
     @cached_property
     def overlays(self) -> dict[str, Pixels]:
         """Of each eye's worst graded photographs."""
-        graded = ([i for i in self.photographs_of(eye) if i.status is Status.GRADED] for eye in self.eyes)
+        # A grader can grade a photograph that the network never saw.
+        seen = ([i for i in self.photographs_of(eye) if i.source in self.views] for eye in self.eyes)
+        graded = ([image for image in images if image.status is Status.GRADED] for images in seen)
         worst = (nlargest(MAX_HEAT_MAPS_PER_EYE, images, key=lambda image: image.severity) for images in graded)
         return {image.source: self.views[image.source].overlay() for images in worst for image in images}
 

@@ -14,7 +14,7 @@ from screening.release import NAME, VERSION
 from screening.reports import codes
 from screening.reports.identity import equipment, new_uid, placeholder, stamp
 from screening.reports.report import Report
-from screening.reports.wording import DISCLAIMER, EYES
+from screening.reports.wording import EYES, disclaimer
 
 SERIES_NUMBER = 9001
 
@@ -31,6 +31,7 @@ def structured_report(report: Report) -> Dataset:
         procedure_reported=codes.IMAGING_PROCEDURE,
         imaging_measurements=[*(_eye_group(report, eye) for eye in report.eyes), _outcome_group(report)],
     )
+    signed = report.result.verification
     document = sr.ComprehensiveSR(
         evidence=[placeholder(report.subject), *report.citable(report.photographs)],
         record_evidence=False,
@@ -40,13 +41,20 @@ def structured_report(report: Report) -> Dataset:
         series_description=report.series_description("DR result"),
         sop_instance_uid=new_uid(),
         instance_number=report.version,
-        # Complete, but left preliminary and unverified: no clinician has seen it.
         is_complete=True,
+        # Preliminary and unverified until a grader has seen it.
+        is_final=signed is not None,
+        is_verified=signed is not None,
+        # A name that is not split into its parts goes in the first.
+        verifying_observer_name=f"{signed.by}^" if signed else None,
+        verifying_organization=signed.organisation if signed else None,
         previous_versions=[report.replaces.sr] if report.replaces else None,
         coding_schemes=[CodingSchemeIdentificationItem(codes.PRIVATE_SCHEME, name="drscreen screening codes")],
         **equipment(),
     )
     stamp(document, report.subject, report.issued)
+    if signed:
+        document.VerifyingObserverSequence[0].VerificationDateTime = f"{signed.at:%Y%m%d%H%M%S%z}"
     return document
 
 
@@ -54,9 +62,10 @@ def _eye_group(report: Report, eye: Eye | None) -> Group:
     own = report.photographs_of(eye)
     worst = report.result.worst(eye)
     grade, measurements = None, None
-    if worst and worst.grade is not None and worst.p_referable is not None:
+    if worst and worst.grade is not None:
         grade = codes.GRADES[worst.grade]
-        measurements = [sr.Measurement(codes.P_REFERABLE, round(100 * worst.p_referable, 2), codes.PERCENT)]
+        if worst.p_referable is not None:
+            measurements = [sr.Measurement(codes.P_REFERABLE, round(100 * worst.p_referable, 2), codes.PERCENT)]
         quality = (codes.QUALITY, codes.BELOW_STANDARD if worst.warning else codes.USABLE)
     else:
         quality = (codes.QUALITY, codes.UNUSABLE) if own else (codes.ANALYSES, codes.NOT_ATTEMPTED)
@@ -64,7 +73,7 @@ def _eye_group(report: Report, eye: Eye | None) -> Group:
         tracking_identifier=sr.TrackingIdentifier(uid=new_uid(), identifier=EYES[eye]),
         finding_type=grade,
         finding_sites=[sr.FindingSite(codes.RETINA, laterality=codes.SIDES[eye] if eye else None)],
-        algorithm_id=_algorithm(worst) if worst else None,
+        algorithm_id=_algorithm(worst) if worst and measurements else None,
         measurements=measurements,
         qualitative_evaluations=[sr.QualitativeEvaluation(*quality)],
         source_images=_sources(report, own),
@@ -86,7 +95,9 @@ def _outcome_group(report: Report) -> Group:
         source_images=_sources(report, report.photographs),
     )
     _add_text(group, codes.REASON, report.result.reasons)
-    _add_text(group, codes.COMMENT, (report.verdict.advice, report.replacement_note, DISCLAIMER))
+    _add_text(
+        group, codes.COMMENT, (report.verdict.advice, report.replacement_note, disclaimer(report.result.verification))
+    )
     return group
 
 

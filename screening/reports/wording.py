@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from screening.findings import Eye, Grade, Outcome
+from screening.findings import Eye, Grade, ImageResult, Outcome, Verification
 
 RED, ORANGE, GREEN, SLATE = "#B3261E", "#B45309", "#1B6E46", "#4B4F8F"
 
-DISCLAIMER = (
-    "Automated result, not reviewed by a clinician. drscreen is not a cleared medical device. "
-    "Macular oedema and other eye diseases are not assessed."
-)
+LIMITS = "drscreen is not a cleared medical device. Macular oedema and other eye diseases are not assessed."
+DISCLAIMER = f"Automated result, not reviewed by a clinician. {LIMITS}"
 HEAT_MAP_NOTE = "The heat map shows what raised the referral score (Grad-CAM). It is not a map of lesions."
 
 GRADES = {
@@ -52,6 +50,31 @@ WITHDRAWN = Verdict(
     "The earlier report is withdrawn. Do not rely on it.",
     SLATE,
 )
+
+
+def disclaimer(verification: Verification | None, *, named: bool = False) -> str:
+    """A grader's name need not be ASCII, so it is given only when asked for."""
+    if verification is None:
+        return DISCLAIMER
+    verb = "corrected" if verification.corrected else "confirmed"
+    return f"Automated result, {verb} by {verification.by if named else 'a grader'}. {LIMITS}"
+
+
+def grounds(image: ImageResult) -> str:
+    """What a photograph's grade rests on."""
+    if image.p_referable is None:
+        return "Grade given by the grader"
+    return f"Probability of referable disease: {percent(image.p_referable)}"
+
+
+def person_name(value: str) -> str:
+    """Family name first, in each of the name's scripts."""
+    forms = [group.split("^") for group in value.split("=") if group.strip("^ ")]
+    return " / ".join(f"{family}, {' '.join(others)}".strip(", ") for family, *others in forms)
+
+
+def iso_date(value: str) -> str:
+    return f"{value[:4]}-{value[4:6]}-{value[6:]}" if len(value) == 8 and value.isdigit() else value
 
 
 def percent(probability: float) -> str:

@@ -43,6 +43,13 @@ class Arrival:
             raise UnreadableError(f"the header cannot be parsed ({type(error).__name__})") from None
 
     @property
+    def camera(self) -> str:
+        model = " ".join(
+            filter(None, (text(self.dataset, "Manufacturer"), text(self.dataset, "ManufacturerModelName")))
+        )
+        return ", ".join(filter(None, (model, text(self.dataset, "StationName"))))[:128]
+
+    @property
     def study_details(self) -> dict[str, str]:
         return {
             "patient_id": self.header.patient.id,

@@ -16,6 +16,7 @@ from screening.errors import UnreadableError
 from screening.findings import Finding, Status
 from screening.imaging.decode import MAX_BYTES
 from screening.loading import MAX_OBJECTS_PER_STUDY, TOO_MANY_OBJECTS
+from screening.review import listing
 from screening.service import ledger, selection
 from screening.service.arrival import Arrival, lost_photograph
 from screening.service.periodic import every
@@ -206,6 +207,9 @@ def _add_instance(
     # Any other study that holds this UID must be looked at again too.
     for holder in session.connection().scalars(_HOLDERS, {"object": header.sop_instance_uid}).all():
         jobs.request(session, JobKind.REPORT, holder, delay=site.settings.listener.quiet_seconds)
+    if not known.peers:
+        # After the jobs, as the report stage locks them in that order.
+        listing.enter(session, study_id, arrival.sender, arrival.camera if arrival.photograph else "")
     log.debug("stored %r of study %r from %s", header.sop_instance_uid, header.study_instance_uid, arrival.sender)
     return True
 

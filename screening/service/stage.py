@@ -3,13 +3,14 @@
 import faulthandler
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 from screening.service.periodic import every
 from screening.service.site import Site
-from screening.store import jobs
+from screening.store import jobs, tallies
 from screening.store.jobs import Lease
 from screening.store.tables import JobKind
 
@@ -34,14 +35,19 @@ def run_batch(stage: Stage, subject: str | None = None) -> int:
         leases = jobs.claim(session, stage.kind, stage.batch_size, subject)
     if not leases:
         return 0
+    started, failure = time.monotonic(), None
     try:
         with _renewing(stage.site, leases):
             stage.run(leases)
     except Exception as error:
         log.exception("%s failed, and will be tried again", stage.kind)
-        with stage.site.database.writing() as session:
+        failure = f"{type(error).__name__}: {error}"
+    seconds = time.monotonic() - started
+    with stage.site.database.writing() as session:
+        if failure:
             for lease in leases:
-                jobs.fail(session, lease, f"{type(error).__name__}: {error}")
+                jobs.fail(session, lease, failure)
+        tallies.record_run(session, stage.kind, len(leases), seconds, failed=bool(failure))
     return len(leases)
 
 

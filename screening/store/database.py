@@ -9,7 +9,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event, func, select
+from sqlalchemy import URL, Connection, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
@@ -70,7 +70,7 @@ class Database:
             raise ConfigError(f"the database was made by a later release; upgrade drscreen ({error})") from error
 
 
-def upsert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT clauses."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import takewhile
 from uuid import uuid4
 
-from sqlalchemy import Double, Select, bindparam, delete, exists, false, or_, select, true, update
+from sqlalchemy import Double, Select, bindparam, delete, exists, false, func, or_, select, true, update
 from sqlalchemy.orm import Session, aliased
 
 from screening.store.database import upsert
@@ -67,6 +67,11 @@ def has_work(session: Session, kind: JobKind) -> bool:
 def destinations_with_work(session: Session) -> Sequence[str]:
     waiting = _due(JobKind.DELIVER).where(Job.subject == Route.destination).exists()
     return session.scalars(select(Route.destination).where(Route.retry_at <= _NOW, waiting)).all()
+
+
+def longest_due(session: Session, kind: JobKind) -> float | None:
+    """Since when the job that has waited longest could have run."""
+    return session.scalar(_claimable(kind).with_only_columns(func.min(Job.due_at)))
 
 
 def claim(session: Session, kind: JobKind, limit: int, subject: str | None = None) -> list[Lease]:

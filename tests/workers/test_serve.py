@@ -129,7 +129,7 @@ def test_what_was_acknowledged_survives_kills_and_an_absent_pacs(hospital):
     with hospital.serving() as serve:
         wait_for(lambda: "cannot deliver to pacs" in hospital.log.read_text())
         first = children(serve)
-        assert set(first) == {"listener", "grade", "report", "deliver"}
+        assert set(first) == {"listener", "grade", "report", "deliver", "web"}
         for role in ("grade", "report"):
             os.kill(first[role], signal.SIGKILL)
         hospital.send(*pair("1.2.2"))

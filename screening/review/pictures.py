@@ -1,0 +1,48 @@
+"""A stored photograph, as pages show it and as training gets it."""
+
+from io import BytesIO
+from typing import Literal, cast
+
+import simplejpeg
+from PIL import Image
+
+from screening.dicom.header import read_dataset
+from screening.dicom.pixels import decode_dataset
+from screening.findings import Status
+from screening.imaging.decode import Pixels
+from screening.imaging.disc import find_field
+from screening.imaging.view import View
+from screening.review.errors import NotFoundError
+from screening.store.spool import Spool
+from screening.store.tables import Instance
+
+# `view` is the field that the model saw; `large` is the same square in full detail; `whole` is not cropped.
+Kind = Literal["view", "large", "whole", "heat"]
+
+_FULL_DETAIL = 3000
+
+
+def can_show(instance: Instance) -> bool:
+    """Only what a grade worker has decoded, as a decoder's crash here would take the pages down."""
+    return (instance.finding or {}).get("status") in (Status.GRADED, Status.UNGRADABLE)
+
+
+def picture(spool: Spool, instance: Instance, kind: Kind) -> tuple[bytes, str]:
+    """The file and its media type."""
+    if not can_show(instance) or (kind == "heat" and not instance.view_file):
+        raise NotFoundError("there is no such picture")
+    if instance.view_file and kind in ("view", "heat"):
+        view = View.from_bytes(spool.path(instance.view_file).read_bytes())
+        return (view.jpeg, "image/jpeg") if kind == "view" else (as_png(view.layer()), "image/png")
+    dataset = read_dataset(spool.path(instance.file), pixels=True)
+    pixels = decode_dataset(dataset, 1000 if kind == "view" else _FULL_DETAIL).pixels
+    if instance.view_file and kind == "large":
+        field = find_field(pixels)
+        pixels = field.square(min(max(field.pixels.shape[:2]), _FULL_DETAIL))
+    return cast(bytes, simplejpeg.encode_jpeg(pixels.copy(), quality=93, colorsubsampling="444")), "image/jpeg"
+
+
+def as_png(pixels: Pixels) -> bytes:
+    file = BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()

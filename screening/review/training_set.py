@@ -1,0 +1,106 @@
+"""Export graders' work as a data set that names no patient."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from io import StringIO
+from pathlib import Path
+
+from sqlalchemy import select
+
+from screening.errors import ConfigError
+from screening.files import make_directory, write_durably
+from screening.findings import ImageResult, Status, StudyResult
+from screening.loading import Photograph, load_photograph
+from screening.review import audit
+from screening.review.audit import Actor
+from screening.review.pictures import as_png
+from screening.review.pseudonyms import Pseudonyms
+from screening.service.site import Site
+from screening.store.review_tables import Listing, ReviewState
+from screening.store.tables import Instance, Study
+
+LIST_NAME = "labels.csv"
+_COLUMNS = ("file", "patient", "eye", "grade", "good_quality", "split")
+_OWN_FILE = re.compile(r"[0-9a-f]{24}\.png")
+
+
+@dataclass
+class Exported:
+    # Photographs by split.
+    written: Counter[str] = field(default_factory=Counter)
+    # By reason.
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def export(site: Site, actor: Actor, folder: Path, *, val_share: float, test_share: float) -> Exported:
+    """Write, or bring up to date, `folder`: a list, and the field of each photograph that a grader has ruled on."""
+    _require_ours(folder)
+    make_directory(folder / "images")
+    with site.database.reading() as session:
+        pseudonyms = Pseudonyms(session)
+    exported, rows = Exported(), {}
+    for study, instance, image in _reviewed(site, actor):
+        # By the picture, so that one which was sent twice cannot fall on both sides of a split.
+        name = f"images/{pseudonyms.of('picture', image.fingerprint or instance.sha256)}.png"
+        problem = "a copy of another" if name in rows else _write_field(site, instance, folder / name)
+        if problem:
+            exported.left_out[problem] += 1
+            continue
+        patient = image.patient
+        key = pseudonyms.of("patient", patient.id, patient.issuer) if patient.id else pseudonyms.of("study", study.uid)
+        # From the key alone, so that a test patient stays one in every later export.
+        draw = int(key, 16) / 16 ** len(key)
+        split = "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
+        grade, good = ("ungradable", 0) if image.grade is None else (int(image.grade), "" if image.warning else 1)
+        rows[name] = (name, f"P{key}", image.eye or "", grade, good, split)
+        exported.written[split] += 1
+    table = StringIO()
+    csv.writer(table).writerows([_COLUMNS, *sorted(rows.values(), key=lambda row: (row[1], row[0]))])
+    write_durably(folder / LIST_NAME, table.getvalue().encode())
+    # What has been withdrawn or erased since the last export must go.
+    for file in (folder / "images").iterdir():
+        if _OWN_FILE.fullmatch(file.name) and f"images/{file.name}" not in rows:
+            file.unlink()
+    return exported
+
+
+def _require_ours(folder: Path) -> None:
+    existing = folder / LIST_NAME
+    if existing.exists() and not existing.read_bytes().startswith(",".join(_COLUMNS).encode() + b"\r\n"):
+        raise ConfigError(f"{existing} was not written by this command, or has been edited; choose another folder")
+
+
+def _reviewed(site: Site, actor: Actor) -> Iterator[tuple[Study, Instance, ImageResult]]:
+    reviewed = Listing.review.in_([ReviewState.CONFIRMED, ReviewState.CORRECTED, ReviewState.REOPENED])
+    with site.database.reading() as session:
+        study_ids = session.scalars(select(Listing.id).where(reviewed).order_by(Listing.id)).all()
+    for study_id in study_ids:
+        with site.database.reading() as session:
+            study = session.get_one(Study, study_id)
+            instances = {instance.file: instance for instance in study.instances}
+            # A reopened study keeps the grades of its last review, unless it has been held since.
+            last = next((report for report in reversed(study.reports) if report.reviewed_by or report.held), None)
+        if last and not last.held:
+            audit.note(site.database, actor, "export for training", study.uid)
+            for image in StudyResult.model_validate(last.result).photographs:
+                if image.status is not Status.UNREADABLE:
+                    yield study, instances[image.source], image
+
+
+def _write_field(site: Site, instance: Instance, path: Path) -> str | None:
+    """Returns why it could not."""
+    if path.exists():
+        return None
+    source = site.spool.path(instance.file)
+    # A spool that is away must stop the export, and not shrink it.
+    source.open("rb").close()
+    photograph = load_photograph(source)
+    if not isinstance(photograph, Photograph):
+        return "cannot be read"
+    if photograph.field.outline is None:
+        return "no round field, so its margin cannot be blanked"
+    write_durably(path, as_png(photograph.field.square(max(photograph.field.pixels.shape[:2]))))
+    return None

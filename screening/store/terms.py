@@ -1,0 +1,27 @@
+"""The words that find a study, whatever their case, accents and punctuation."""
+
+import re
+import unicodedata
+
+_LONGEST, _MOST = 64, 24
+_BETWEEN_WORDS = re.compile(r"[\s^=,\\]+")
+# Letters that Unicode does not take apart, and that people type without their stroke.
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\N{LATIN SMALL LETTER DOTLESS I}": "i", "æ": "ae", "œ": "oe"})
+
+
+def fold(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
+    return "".join(filter(str.isalnum, letters))[:_LONGEST]
+
+
+def words_of(text: str) -> list[str]:
+    return list(filter(None, map(fold, _BETWEEN_WORDS.split(text))))
+
+
+def terms_of(name: str, *identifiers: str) -> set[str]:
+    name = name[:256]
+    words = [*words_of(name), *words_of(name.replace("-", " "))]
+    # Chinese, Japanese and Korean names are typed with no space.
+    words += [whole for whole in map(fold, name.split("=")) if not whole.isascii()]
+    codes = [form for code in map(fold, identifiers) for form in (code, code.lstrip("0"))]
+    return {*codes, *words[:_MOST]} - {""}

@@ -1,0 +1,111 @@
+"""The REST API."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.security import HTTPBearer
+
+from screening.review import actions, downloads, follow_up, worklist
+from screening.service.overview import moment, standings
+from screening.web import schemas
+from screening.web.visit import Admin, Grader, Viewer, Visit
+
+router = APIRouter(
+    prefix="/api/v1",
+    # The gate has checked the token; this only declares it.
+    dependencies=[Depends(HTTPBearer(auto_error=False))],
+    responses={"4XX": {"model": schemas.Problem}},
+    generate_unique_id_function=lambda route: route.name,
+)
+# A camera's UID may hold any character, a slash included.
+_STUDY = "/studies/{uid:path}"
+_REPORT_TYPES: dict[str, Any] = {media_type: {} for media_type, _ in downloads.MEDIA_TYPES.values()}
+
+
+@router.get("/studies")
+def list_studies(visit: Viewer, query: Annotated[schemas.Query, Query()]) -> schemas.Studies:
+    site = visit.site
+    with site.database.reading() as session:
+        page = worklist.find(session, query, site.settings.zone, cursor=query.cursor, limit=query.limit)
+        found = standings(site, session, page.study_ids)
+    visit.note_list("list studies", query, found)
+    return schemas.Studies(studies=[schemas.Study(**standing.summary(site)) for standing in found], next=page.cursor)
+
+
+@router.post("/studies/search")
+def search_studies(visit: Viewer, query: schemas.Query) -> schemas.Studies:
+    """As `GET /studies`, but it keeps names and IDs out of the URL, which a proxy may log."""
+    return list_studies(visit, query)
+
+
+@router.get(_STUDY + "/report/{format}", response_class=Response, responses={200: {"content": _REPORT_TYPES}})
+def get_report(
+    visit: Viewer, uid: str, format: downloads.Format, version: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    """The current version unless one is named. `dicom` is a ZIP of all its objects, and `sr` the SR alone."""
+    return visit.download(visit.study_id_of(uid), format, version)
+
+
+@router.get(_STUDY)
+def get_study(visit: Viewer, uid: str) -> schemas.StudyInFull:
+    study = _in_full(visit, uid)
+    visit.note("read study", uid)
+    return study
+
+
+@router.post(_STUDY + "/resend", status_code=202)
+def resend(visit: Grader, uid: str) -> schemas.Queued:
+    """Send the current version's stored objects again, and restart any parked job."""
+    return schemas.Queued(queued=actions.resend(visit.site, visit.actor, visit.study_id_of(uid)))
+
+
+@router.post(_STUDY + "/regrade", status_code=202)
+def regrade(visit: Grader, uid: str) -> schemas.StudyInFull:
+    """Grade with the model now in use. That makes a new report, or reopens a grader's."""
+    actions.regrade(visit.site, visit.actor, visit.study_id_of(uid))
+    return _in_full(visit, uid)
+
+
+@router.post(_STUDY + "/review")
+def review(visit: Grader, uid: str, body: schemas.Review) -> schemas.StudyInFull:
+    """Confirm or correct the study, in the name of the token's user."""
+    actions.review(visit.site, visit.actor, visit.study_id_of(uid), body.decision, body.photographs, body.note)
+    return _in_full(visit, uid)
+
+
+@router.post(_STUDY + "/follow-up")
+def record_follow_up(visit: Grader, uid: str, body: schemas.FollowUpDone) -> schemas.StudyInFull:
+    follow_up.record(visit.site, visit.actor, {visit.study_id_of(uid): body.need}, body.step, body.note)
+    return _in_full(visit, uid)
+
+
+@router.post(_STUDY + "/withdraw")
+def withdraw(visit: Admin, uid: str, body: schemas.Withdrawal) -> schemas.StudyInFull:
+    """Take back a report that may be another patient's."""
+    actions.withdraw(visit.site, visit.actor, visit.study_id_of(uid), body.note)
+    return _in_full(visit, uid)
+
+
+def _in_full(visit: Visit, uid: str) -> schemas.StudyInFull:
+    study_id = visit.study_id_of(uid)
+    with visit.site.database.reading() as session:
+        standing = visit.standing(session, study_id)
+    reports = [
+        {
+            "version": report.version,
+            "issued": moment(visit.site, report.released_at),
+            "outcome": report.outcome,
+            "withdrawal": report.held,
+            "reviewed_by": report.reviewed_by,
+            "deliveries": [
+                {"destination": one.destination, "kind": output.kind, "state": one.state, "detail": one.detail}
+                for output in report.outputs
+                for one in output.deliveries
+            ],
+        }
+        for report in standing.study.reports
+        if report.version
+    ]
+    latest = standing.study.latest_report
+    more = {"decision": latest and latest.id, "reports": reports}
+    return schemas.StudyInFull.model_validate(standing.summary(visit.site) | more)

@@ -1,0 +1,42 @@
+"""The follow-up list."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, Response
+from fastapi.responses import RedirectResponse
+from pydantic import StringConstraints
+
+from screening.review import follow_up
+from screening.review.follow_up import Step
+from screening.service.overview import standings
+from screening.store.review_tables import Need
+from screening.web.visit import Grader, Viewer
+
+router = APIRouter(prefix="/follow-up")
+# A study's number, and the need that it was shown with.
+Ticked = Annotated[str, StringConstraints(pattern=rf"^[0-9]{{1,18}} ({'|'.join(Need)})$")]
+
+_PAGE = 50
+
+
+@router.get("")
+def show(visit: Viewer, need: Need | None = None, page: Annotated[int, Query(ge=1, le=10_000)] = 1) -> Response:
+    with visit.site.database.reading() as session:
+        study_ids = follow_up.waiting(session, need, skip=(page - 1) * _PAGE, limit=_PAGE + 1)
+        shown = standings(visit.site, session, study_ids[:_PAGE])
+        counts = follow_up.counts(session, visit.site.settings.review)
+    visit.note("view follow-up")
+    return visit.page("follow_up", standings=shown, counts=counts, need=need, page=page, more=len(study_ids) > _PAGE)
+
+
+@router.post("")
+def record_follow_up(
+    visit: Grader,
+    step: Annotated[Step, Form()],
+    ticked: Annotated[list[Ticked] | None, Form()] = None,
+    note: Annotated[str, Form()] = "",
+    study_page: Annotated[bool, Form()] = False,
+) -> Response:
+    needs = {int(study_id): Need(need) for study_id, need in map(str.split, ticked or [])}
+    follow_up.record(visit.site, visit.actor, needs, step, note)
+    return RedirectResponse(f"/studies/{min(needs)}?done=recorded" if study_page else "/follow-up?done=recorded", 303)

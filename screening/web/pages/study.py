@@ -1,0 +1,154 @@
+"""One study: its photographs and reports, and what can be done to it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Query, Response
+from fastapi.responses import RedirectResponse
+from pydantic import ValidationError
+from sqlalchemy import select
+
+from screening.findings import Eye, ImageResult
+from screening.review import actions, downloads, pictures, worklist
+from screening.review.errors import NotFoundError, RejectedError
+from screening.review.results import Decision, Grading, decide_study, image_result, twins_of
+from screening.service.overview import standings
+from screening.store.access_tables import Role
+from screening.store.tables import Instance, StoredReport, Study
+from screening.web.pages.worklist import to_next_review
+from screening.web.visit import Admin, Grader, Number, Viewer, WholeForm
+
+router = APIRouter(prefix="/studies/{study_id}")
+Note = Annotated[str, Form()]
+Seen = Annotated[int, Form()]
+
+
+@dataclass(frozen=True)
+class Shot:
+    instance: Instance
+    by_model: ImageResult
+    # With any grader's word.
+    current: ImageResult
+
+    @property
+    def grading(self) -> Grading:
+        return Grading.of(self.current)
+
+    @property
+    def can_show(self) -> bool:
+        return pictures.can_show(self.instance)
+
+
+@router.get("")
+def show(visit: Viewer, study_id: Number) -> Response:
+    with visit.site.database.reading() as session:
+        standing = visit.standing(session, study_id)
+        study = standing.study
+        decision = decide_study(session, study)
+        visits = standings(visit.site, session, worklist.visits_of(session, study))
+        twins = session.scalars(twins_of(study).distinct()).all() if decision.result.held else []
+    visit.note(worklist.VIEW_STUDY, study.uid)
+    latest = study.latest_report
+    # While more is being graded, what is stored no longer describes these photographs.
+    settled = (
+        latest is not None and latest.fingerprint == decision.fingerprint and all(i.finding for i in study.instances)
+    )
+    shots = _shots(study, decision)
+    return visit.page(
+        "study",
+        standing=standing,
+        decision=decision,
+        settled=settled,
+        eyes=_by_eye(decision, shots),
+        shots=shots,
+        visits=visits,
+        twins=twins,
+        reports=[(report, _deliveries(report)) for report in reversed(study.reports) if report.version],
+    )
+
+
+@router.get("/pictures/{instance_id}/{kind}")
+def picture(visit: Viewer, study_id: Number, instance_id: Number, kind: pictures.Kind) -> Response:
+    with visit.site.database.reading() as session:
+        instance = session.scalar(select(Instance).filter_by(id=instance_id, study_id=study_id))
+        if instance is None:
+            raise NotFoundError("there is no such picture")
+        uid = session.get_one(Study, study_id).uid
+    content, media_type = pictures.picture(visit.site.spool, instance, kind)
+    visit.note("view picture", uid, detail=f"{instance_id}, {kind}")
+    return Response(content, media_type=media_type)
+
+
+@router.get("/report/{kind}")
+def download(
+    visit: Viewer, study_id: Number, kind: downloads.Format, version: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    return visit.download(study_id, kind, version)
+
+
+@router.post("/review")
+def review(visit: Grader, study_id: Number, seen: Seen, form: WholeForm, note: Note = "") -> Response:
+    gradings = {}
+    for field, grade in form.items():
+        if (source := field.removeprefix("grade ")) != field:
+            try:
+                gradings[source] = Grading.model_validate({"grade": grade, "eye": form.get(f"eye {source}") or None})
+            except ValidationError:
+                raise RejectedError("that is not a grade and an eye") from None
+    actions.review(visit.site, visit.actor, study_id, seen, gradings, note)
+    return _back(study_id, "reviewed") if "stay" in form else to_next_review(visit, study_id, "previous")
+
+
+@router.post("/settle")
+def settle(
+    visit: Grader, study_id: Number, seen: Seen, keep: Annotated[list[int] | None, Form()] = None, note: Note = ""
+) -> Response:
+    actions.settle(visit.site, visit.actor, study_id, seen, keep or [], note, may_reinstate=visit.may(Role.ADMIN))
+    return _back(study_id, "settled")
+
+
+@router.post("/withdraw")
+def withdraw(visit: Admin, study_id: Number, note: Note = "") -> Response:
+    actions.withdraw(visit.site, visit.actor, study_id, note)
+    return _back(study_id, "withdrawn")
+
+
+@router.post("/regrade")
+def regrade(visit: Grader, study_id: Number) -> Response:
+    actions.regrade(visit.site, visit.actor, study_id)
+    return _back(study_id, "regrading")
+
+
+@router.post("/resend")
+def resend(visit: Grader, study_id: Number) -> Response:
+    return _back(study_id, "queued" if actions.resend(visit.site, visit.actor, study_id) else "nothing")
+
+
+def _back(study_id: int, done: str) -> Response:
+    return RedirectResponse(f"/studies/{study_id}?done={done}", 303)
+
+
+def _shots(study: Study, decision: Decision) -> dict[str, Shot]:
+    """Every graded object, by source."""
+    current = {image.source: image for image in decision.result.images}
+    by_model = ((instance, image_result(instance)) for instance in study.instances if instance.finding)
+    return {image.source: Shot(instance, image, current.get(image.source, image)) for instance, image in by_model}
+
+
+def _by_eye(decision: Decision, shots: dict[str, Shot]) -> dict[Eye | None, list[Shot]]:
+    """Each eye's worst first."""
+    eyes: dict[Eye | None, list[Shot]] = {eye: [] for eye in Eye}
+    reviewable = (shots[image.source] for image in decision.reviewable)
+    for shot in sorted(reviewable, key=lambda shot: shot.current.severity, reverse=True):
+        eyes.setdefault(shot.current.eye, []).append(shot)
+    return eyes
+
+
+def _deliveries(report: StoredReport) -> dict[str, Counter[str]]:
+    """How many objects are in each state, by destination."""
+    states: dict[str, Counter[str]] = defaultdict(Counter)
+    for output in report.outputs:
+        for delivery in output.deliveries:
+            states[delivery.destination][delivery.state] += 1
+    return states

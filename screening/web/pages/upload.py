@@ -1,0 +1,43 @@
+"""The upload form."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
+from pydantic import ValidationError
+from starlette.datastructures import UploadFile
+
+from screening.findings import Eye
+from screening.review import upload
+from screening.review.errors import RejectedError
+from screening.review.upload import Details
+from screening.web.visit import Grader, Visit, WholeForm
+
+router = APIRouter(prefix="/upload")
+
+
+@router.get("")
+def upload_form(visit: Grader) -> Response:
+    return _page(visit, {"study_date": str(visit.site.settings.now().date())}, None)
+
+
+@router.post("", max_body_size=upload.MAX_BYTES)
+def upload_photographs(visit: Grader, form: WholeForm) -> Response:
+    typed = {key: str(form[key]) for key in Details.model_fields if form.get(key)}
+    # A browser sends a nameless file for a box that was left empty.
+    chosen = {eye: [one for one in form.getlist(eye) if isinstance(one, UploadFile) and one.filename] for eye in Eye}
+    try:
+        details = Details.model_validate(typed)
+        uid = upload.upload(visit.site, visit.actor, details, {e: [one.file.read() for one in chosen[e]] for e in Eye})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = (
+            "it cannot hold \\, nor can a name hold ^ or =" if "pattern" in problem["type"] else problem["msg"].lower()
+        )
+        return _page(visit, typed, f"{str(problem['loc'][0]).replace('_', ' ').replace(' id', ' ID')}: {cause}")
+    except RejectedError as error:
+        return _page(visit, typed, str(error))
+    return RedirectResponse(f"/studies/{visit.study_id_of(uid)}", 303)
+
+
+def _page(visit: Visit, typed: dict[str, str], error: str | None) -> Response:
+    limits = {"most_files": upload.MAX_FILES_PER_EYE, "most_bytes": upload.MAX_BYTES}
+    return visit.page("upload", 400 if error else 200, typed=typed, error=error, **limits)

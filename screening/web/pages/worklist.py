@@ -1,0 +1,103 @@
+"""The worklist, and its export."""
+
+import time
+from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse, StreamingResponse
+from pydantic import ValidationError
+
+from screening.config import describe_problems
+from screening.review import worklist
+from screening.review.errors import RejectedError
+from screening.review.listing import Urgency
+from screening.review.table import csv_lines
+from screening.review.worklist import Filter
+from screening.service import overview
+from screening.store.review_tables import OPEN_REVIEWS, Listing
+from screening.web import cookies
+from screening.web.visit import Grader, Viewer, Visit
+
+router = APIRouter()
+
+_IN_THE_URL = ("from", "to", "outcome", "sender", "review", "order")
+
+
+@dataclass(frozen=True)
+class Chosen:
+    wanted: Filter
+    # What a link needs to keep that choice.
+    query: dict[str, str]
+
+
+def _checked(values: dict[str, str]) -> Filter:
+    try:
+        return Filter.model_validate({"order": "urgent"} | values)
+    except ValidationError as error:
+        raise RejectedError(describe_problems(error)) from None
+
+
+def _chosen(request: Request) -> Chosen:
+    query = {key: value for key in _IN_THE_URL if (value := request.query_params.get(key))}
+    search = cookies.read(request, cookies.SEARCH) if "searching" in request.query_params else ""
+    return Chosen(_checked(query | {"search": search}), query | ({"searching": "1"} if search else {}))
+
+
+Choice = Annotated[Chosen, Depends(_chosen)]
+
+
+@router.get("/")
+def show(visit: Viewer, chosen: Choice, cursor: str | None = None) -> Response:
+    site = visit.site
+    with site.database.reading() as session:
+        page = worklist.find(session, chosen.wanted, site.settings.zone, cursor=cursor)
+        shown = overview.standings(site, session, page.study_ids)
+        counts = {
+            "urgent": worklist.count(session, Listing.urgency == Urgency.URGENT),
+            "open": sum(worklist.count(session, Listing.review == state) for state in OPEN_REVIEWS),
+        }
+        senders = worklist.senders(session)
+    visit.note_list("view worklist", chosen.wanted, shown)
+    paging = {"cursor": cursor, "next": page.cursor}
+    return visit.page("worklist", standings=shown, chosen=chosen, senders=senders, counts=counts, **paging)
+
+
+@router.post("/")
+async def search(visit: Viewer) -> Response:
+    form = await visit.request.form()
+    query = {key: str(form[key]) for key in _IN_THE_URL if form.get(key)}
+    words = _checked(query | {"search": str(form.get("search", ""))}).search
+    response = RedirectResponse(f"/?{urlencode(query | ({'searching': '1'} if words else {}))}", 303)
+    if words:
+        cookies.write(visit.request, response, cookies.SEARCH, words)
+    return response
+
+
+@router.get("/studies.csv")
+def export(visit: Viewer, chosen: Choice) -> Response:
+    visit.note_list("export CSV", chosen.wanted, [])
+    lines = csv_lines(visit.site, overview.matching(visit.site, chosen.wanted))
+    chunks = iter(lambda: "".join(islice(lines, 200)), "")
+    disposition = {"Content-Disposition": 'attachment; filename="studies.csv"'}
+    return StreamingResponse(chunks, media_type="text/csv", headers=disposition)
+
+
+@router.get("/open/{uid:path}")
+def open_by_uid(visit: Viewer, uid: str) -> Response:
+    return RedirectResponse(f"/studies/{visit.study_id_of(uid)}", 303)
+
+
+@router.get("/next")
+def start_reviewing(visit: Grader, after: int | None = None) -> Response:
+    return to_next_review(visit, after)
+
+
+def to_next_review(visit: Visit, after: int | None, done: str = "") -> Response:
+    with visit.site.database.reading() as session:
+        study_id = worklist.next_to_review(session, visit.site.settings.zone, time.time(), but=after)
+    if study_id is None:
+        return RedirectResponse("/?done=finished", 303)
+    return RedirectResponse(f"/studies/{study_id}" + (f"?done={done}" if done else ""), 303)

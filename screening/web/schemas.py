@@ -1,0 +1,126 @@
+"""What the API takes and gives, for its OpenAPI description."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from screening.findings import Eye, Grade, Outcome, Status, Verification
+from screening.review.follow_up import Step
+from screening.review.results import Grading
+from screening.review.worklist import Filter
+from screening.store.review_tables import Need, ReviewState
+from screening.store.tables import DeliveryState
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Query(Filter):
+    limit: int = Field(50, ge=1, le=500)
+    cursor: str | None = Field(None, description="The `next` of the page before, with the same filters.")
+
+
+class EyeResult(BaseModel):
+    grade: Grade
+    referable: bool
+    p_referable: float | None = Field(description="Null where a grader changed the grade.")
+
+
+class Image(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    source: str
+    sop_instance_uid: str
+    eye: Eye | None
+    status: Status
+    reason: str | None
+    warning: str | None
+    grade: Grade | None
+    p_referable: float | None
+    referable: bool | None
+    duplicate: bool
+
+
+class FollowUp(BaseModel):
+    need: Need
+    due: str
+    overdue: bool
+
+
+class Study(BaseModel):
+    study_instance_uid: str
+    outcome: Outcome | None = Field(description="Of the latest decision; null until there is one.")
+    reasons: list[str] = []
+    held: bool = False
+    withdrawn: bool = False
+    verification: Verification | None = None
+    model: str | None = None
+    engine: str | None = None
+    eyes: dict[Eye, EyeResult | None] = dict.fromkeys(Eye)
+    images: list[Image] = []
+    patient_id: str
+    issuer: str
+    patient_name: str
+    accession: str
+    study_date: str
+    received: str
+    sender: str
+    camera: str
+    state: Literal[
+        "screening", "waiting", "awaiting_review", "delivering", "delivered", "not_sent", "held", "withdrawn", "stuck"
+    ]
+    problems: list[str]
+    review: ReviewState
+    follow_up: FollowUp | None
+    version: int | None = Field(description="Of the latest decision's report; null until that is issued.")
+
+
+class Studies(BaseModel):
+    studies: list[Study]
+    next: str | None = Field(description="The cursor of the next page; null on the last.")
+
+
+class Delivery(BaseModel):
+    destination: str
+    kind: str
+    state: DeliveryState
+    detail: str | None
+
+
+class Report(BaseModel):
+    version: int
+    issued: str
+    outcome: Outcome
+    withdrawal: bool
+    reviewed_by: str | None
+    deliveries: list[Delivery]
+
+
+class StudyInFull(Study):
+    decision: int | None = Field(description="Names the latest decision, for a review to quote.")
+    reports: list[Report]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Review(_Request):
+    decision: int
+    photographs: dict[str, Grading] = Field({}, description="By each image's `source`. Leave it empty to confirm.")
+    note: str = ""
+
+
+class FollowUpDone(_Request):
+    need: Need
+    step: Step
+    note: str = ""
+
+
+class Withdrawal(_Request):
+    note: str
+
+
+class Queued(BaseModel):
+    queued: int

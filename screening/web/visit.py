@@ -1,0 +1,115 @@
+"""A signed-in user's request, and the checks that routes depend on."""
+
+import hmac
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Path as InPath
+from sqlalchemy.orm import Session
+from starlette.datastructures import FormData
+
+from screening.review import audit, downloads, follow_up, worklist
+from screening.review.audit import Actor
+from screening.review.errors import NotFoundError
+from screening.review.worklist import Filter
+from screening.service.overview import Standing, standings
+from screening.service.site import Site
+from screening.store.access_tables import Role, User
+from screening.store.review_tables import Need
+from screening.web import cookies
+from screening.web.rendering import render
+
+Number = Annotated[int, InPath(ge=0, lt=2**63)]
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    site: Site
+    user: User
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.user.name, self.user.full_name, address_of(self.request))
+
+    def may(self, role: str) -> bool:
+        return Role(self.user.role).covers(role)
+
+    def note(self, action: str, *study_uids: str, detail: str = "") -> None:
+        by_token = "by token" if self.request.state.by_token else ""
+        audit.note(
+            self.site.database, self.actor, action, *study_uids, detail=", ".join(filter(None, (detail, by_token)))
+        )
+
+    def note_list(self, action: str, wanted: Filter, shown: Sequence[Standing]) -> None:
+        """A search is logged by the studies that it found, and never by its words."""
+        self.note(
+            action, *(standing.study.uid for standing in shown if wanted.names_a_patient), detail=wanted.without_words()
+        )
+
+    def study_id_of(self, uid: str) -> int:
+        with self.site.database.reading() as session:
+            return worklist.study_id_of(session, uid)
+
+    def standing(self, session: Session, study_id: int) -> Standing:
+        for standing in standings(self.site, session, [study_id]):
+            return standing
+        raise NotFoundError("there is no such study")
+
+    def download(self, study_id: int, kind: downloads.Format, version: int | None) -> Response:
+        with self.site.database.reading() as session:
+            study = self.standing(session, study_id).study
+        file = downloads.report_file(self.site, study, kind, version)
+        self.note("download", study.uid, detail=f"{kind}, version {file.version}")
+        disposition = {"Content-Disposition": f'attachment; filename="{file.file_name}"'}
+        return Response(file.content, media_type=file.media_type, headers=disposition)
+
+    def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        with self.site.database.reading() as session:
+            overdue = sum(follow_up.overdue(session, self.site.settings.review, need) for need in Need)
+        return render(self.request, template, status, visit=self, overdue=overdue, **context)
+
+
+def _allowed(role: Role) -> Callable[[Request], Visit]:
+    def visit_of(request: Request) -> Visit:
+        visit = Visit(request, site_of(request), request.state.user)
+        if not visit.may(role):
+            visit.note("refused", detail=request.scope["endpoint"].__name__.replace("_", " "))
+            raise HTTPException(403, f"that needs the role of {role}")
+        return visit
+
+    return visit_of
+
+
+Viewer = Annotated[Visit, Depends(_allowed(Role.VIEWER))]
+Grader = Annotated[Visit, Depends(_allowed(Role.GRADER))]
+Admin = Annotated[Visit, Depends(_allowed(Role.ADMIN))]
+
+
+async def _whole_form(request: Request) -> FormData:
+    return await request.form()
+
+
+WholeForm = Annotated[FormData, Depends(_whole_form)]
+
+
+async def refuse_forgery(request: Request) -> None:
+    """A change made with a browser's cookies must come from one of our own forms."""
+    if request.method in ("GET", "HEAD") or getattr(request.state, "by_token", False):
+        return
+    secret = cookies.read(request, cookies.SESSION if getattr(request.state, "user", None) else cookies.VISITOR)
+    given = str((await request.form()).get("form_token", "")).encode(errors="replace")
+    ours = request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
+    if not (ours and secret and hmac.compare_digest(given, cookies.form_token(secret).encode())):
+        raise HTTPException(403, "the form is out of date or came from another site; reload it and try again")

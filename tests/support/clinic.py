@@ -1,0 +1,147 @@
+"""A site in one process whose findings are given, so that no model's numbers enter."""
+
+import re
+import threading
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+
+import numpy as np
+from fastapi.testclient import TestClient
+from sqlalchemy import delete, select
+
+from screening.config import Settings
+from screening.imaging.disc import find_field
+from screening.imaging.view import View, preview
+from screening.reports.outputs import encode
+from screening.review import worklist
+from screening.review.audit import Actor
+from screening.service import intake, overview
+from screening.service.deliver import DeliverStage
+from screening.service.report import ReportStage
+from screening.service.site import Site
+from screening.service.stage import run_batch
+from screening.store.access_tables import CredentialKind, Role
+from screening.store.tables import Instance, Job, JobKind
+from screening.web import accounts, credentials
+from screening.web.app import make_app
+from screening.web.server import open_server
+from tests.support import camera
+from tests.support.peers import free_port
+from tests.support.reports import graded
+
+PASSWORD = "correct horse battery"
+HOSTILE = '<img src=x onerror=alert(1)>^=HYPERLINK("x");@SUM(1)\'{{7*7}}'
+ACTOR = Actor("grader", "Zoë Łukasz", "test")
+
+
+@cache
+def _view():
+    heat = np.zeros((16, 16), np.float32)
+    heat[6:9, 9:12] = 1
+    return View(preview(find_field(camera.pixels("healthy"))), heat).to_bytes()
+
+
+@cache
+def _password_hash():
+    return accounts.hash_password(PASSWORD)
+
+
+class Clinic:
+    def __init__(self, folder, database_url=None, **settings):
+        defaults = {"listener": {"quiet_seconds": 0}, "web": {"port": free_port()}, "review": {"sample_share": 0}}
+        self.site = Site.open(Settings(data_dir=folder / "var", database_url=database_url, **defaults | settings))
+        self.stages = [ReportStage(self.site), DeliverStage(self.site)]
+        self._numbers = count(1)
+        self._view_file = self.site.spool.put(_view(), ".npz")
+
+    def close(self):
+        self.site.database.engine.dispose()
+
+    def send(self, uid, eye, finding, sender="CAMERA", **attributes):
+        """`finding` is a grade, or a finding's fields."""
+        attributes = {"PatientID": f"P{uid}", "SpecificCharacterSet": "ISO_IR 192"} | attributes
+        dataset = camera.photograph("healthy", eye, uid, **attributes)
+        intake.receive(self.site, encode(dataset), sender)
+        self.grade(finding)
+        return dataset
+
+    def grade(self, finding):
+        """Stand in for the grade stage."""
+        with self.site.database.writing() as session:
+            for subject in session.scalars(delete(Job).filter_by(kind=JobKind.GRADE).returning(Job.subject)).all():
+                instance = session.get_one(Instance, int(subject))
+                instance.finding = graded(finding) if isinstance(finding, int) else finding
+                instance.view_file = self._view_file if instance.finding["status"] == "graded" else None
+
+    def screen(self, right=0, left=0, **attributes):
+        """Returns the study's UID."""
+        uid = f"1.2.{next(self._numbers)}"
+        self.send(uid, "R", right, **attributes)
+        self.send(uid, "L", left, **attributes)
+        self.work()
+        return uid
+
+    def work(self):
+        while sum(run_batch(stage) for stage in self.stages):
+            pass
+
+    def standing(self, uid):
+        with self.site.database.reading() as session:
+            (standing,) = overview.standings(self.site, session, [worklist.study_id_of(session, uid)])
+            assert standing.study.instances
+        return standing
+
+    def rows(self, table):
+        with self.site.database.reading() as session:
+            return session.scalars(select(table).order_by(table.id)).all()
+
+    def user(self, role):
+        """The user who is named after their role."""
+        with self.site.database.writing() as session:
+            user = next((user for user in accounts.all_users(session) if user.name == role), None)
+            if user is None:
+                user = accounts.add_user(session, ACTOR, role, f"Test {role}", Role(role))
+                user.password_hash = _password_hash()
+        return user
+
+    def secret(self, role, kind):
+        user = self.user(role)
+        with self.site.database.writing() as session:
+            return credentials.issue(session, kind, session.merge(user), 3600)
+
+    def stranger(self, **options):
+        if not hasattr(self, "app"):
+            self.app = make_app(self.site)
+        return Browser(self.app, **options)
+
+    def api(self, role="admin"):
+        token = self.secret(role, CredentialKind.API_TOKEN)
+        return self.stranger(base_url="http://testserver/api/v1", headers={"Authorization": f"Bearer {token}"})
+
+    def browser(self, role="admin"):
+        return self.stranger(cookies={self.session_cookie: self.secret(role, CredentialKind.SESSION)})
+
+    @property
+    def session_cookie(self):
+        return f"drscreen-{self.site.settings.web.port}-session"
+
+
+class Browser(TestClient):
+    def submit(self, path, files=None, form_at="/account", **fields):
+        """Post a form, with the token that a page gives."""
+        token = re.search(r'name="form_token" value="(\w+)"', self.get(form_at).text)[1]
+        return self.post(path, data={"form_token": token, **fields}, files=files)
+
+
+@contextmanager
+def serving(site):
+    """The real server, on a thread. Yields its address."""
+    server, listening = open_server(site)
+    thread = threading.Thread(target=server.run, args=([listening],))
+    thread.start()
+    try:
+        yield site.settings.web.address
+    finally:
+        server.should_exit = True
+        thread.join()
