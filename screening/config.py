@@ -15,6 +15,7 @@ from screening.errors import ConfigError
 from screening.review.settings import ReviewSettings
 from screening.settings.intake import ListenerSettings, Selection, Sender, StowSettings
 from screening.settings.peers import Destination, Peer, Source
+from screening.settings.processes import Processes
 from screening.web.settings import WebSettings
 
 __all__ = [
@@ -46,6 +47,7 @@ class Settings(BaseSettings):
     selection: Selection = Selection()
     web: WebSettings = WebSettings()
     review: ReviewSettings = ReviewSettings()
+    processes: Processes = Processes()
     destinations: tuple[Destination, ...] = ()
     sources: tuple[Source, ...] = ()
 

@@ -1,6 +1,5 @@
 """Run photographs through a bundle's preprocessing, quality checks and graph."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from screening.cores import usable_cores
 from screening.engines.base import Engine
 from screening.errors import EngineError
 from screening.findings import Finding, Status
@@ -45,7 +45,7 @@ def score(paths: Iterable[Path], bundle: Bundle, engine: Engine, *, with_views: 
     """For each file in order, its scores or why it has none. The next batch decodes while this one runs."""
     size = engine.batch_size
     # The decoders and OpenCV release the interpreter lock, so threads use every core.
-    threads = min(16, os.cpu_count() or 1)
+    threads = min(16, usable_cores())
     prepared = map_ahead(lambda path: _prepare(path, bundle, with_views), paths, threads=threads, ahead=size)
     while batch := list(islice(prepared, size)):
         rows = _run(engine, [item.inputs for item in batch if isinstance(item, _Prepared)])

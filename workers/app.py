@@ -7,6 +7,7 @@ message that is lost, late or repeated does no harm, and a lease only runs while
 from functools import partial
 
 from celery import Celery
+from celery.worker import state
 
 from screening.service.stage import Stage, run_batch
 from screening.store.tables import JobKind
@@ -43,8 +44,16 @@ def make_app(broker_url: str | None) -> Celery:
 
 
 def register(app: Celery, stage: Stage) -> None:
-    run = Lanes(stage).wake if stage.kind is JobKind.DELIVER else partial(run_batch, stage)
+    run = Lanes(stage).wake if stage.kind is JobKind.DELIVER else partial(_drain, stage)
 
     @app.task(name=route(stage.kind), shared=False)
     def work() -> int:
         return run()
+
+
+def _drain(stage: Stage) -> int:
+    """Waiting for a message between batches would leave the worker idle."""
+    done = 0
+    while state.should_stop is None and state.should_terminate is None and (count := run_batch(stage)):
+        done += count
+    return done

@@ -4,11 +4,15 @@ It reads its settings from standard input, and answers with one line on standard
 or why it could not start. It stops when standard input closes, so it never outlives `serve`.
 """
 
+import gc
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
+from functools import partial
+from typing import TextIO
 
 from screening.errors import DrscreenError
 from workers.roles import Role, run_role
@@ -18,16 +22,25 @@ READY = "ready"
 
 def main() -> None:
     # The pipe is our parent's, so unpickling from it is safe.
-    settings = pickle.load(sys.stdin.buffer)
+    settings, descriptor = pickle.load(sys.stdin.buffer)
+    door = socket.socket(fileno=descriptor) if descriptor else None
+    # A thread that holds the database's write lock waits this long for its turn after every statement.
+    sys.setswitchinterval(0.0005)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     # Whatever a library prints goes to the log, and not down the pipe.
     with os.fdopen(os.dup(1), "w", buffering=1) as answer:
         os.dup2(2, 1)
         try:
-            run_role(Role(sys.argv[1]), settings, on_ready=lambda: print(READY, file=answer))
+            run_role(Role(sys.argv[1]), settings, partial(_announce, answer), door)
         except (DrscreenError, OSError) as error:
             print(" ".join(str(error).split()), file=answer)
             sys.exit(1)
+
+
+def _announce(answer: TextIO) -> None:
+    # What start-up made lives for good, so the collector need not keep looking at it.
+    gc.freeze()
+    print(READY, file=answer)
 
 
 def _stop_with_parent() -> None:

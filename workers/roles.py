@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable
 from enum import StrEnum
@@ -31,8 +32,8 @@ def all_roles(settings: Settings) -> list[Role]:
     return [role for role in Role if optional.get(role, True)]
 
 
-def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> None:
-    """Run until SIGTERM, then finish the work in hand."""
+def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door: socket.socket | None = None) -> None:
+    """Run until SIGTERM, then finish the work in hand. `door` is the port that the listeners share."""
     from screening.service.site import Site
 
     configure_logging(settings.log_level, f"%(asctime)s {role} ")
@@ -43,7 +44,7 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None]) -> No
     if role is Role.LISTENER:
         from screening.service.listener import Listener
 
-        with Listener(site).running():
+        with Listener(site).running(door):
             on_ready()
             stopped.wait()
     elif role is Role.STOW:

@@ -2,17 +2,21 @@
 
 import logging
 import pickle
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from screening.config import Settings
+from screening.cores import usable_cores
 from screening.errors import ConfigError
+from screening.network.door import open_door
 from workers.child import READY
 from workers.roles import Role
+from workers.sizing import process_count
 
 _RESTART_SECONDS = 1
 _DRAIN_SECONDS = 30
@@ -26,22 +30,30 @@ def supervised(settings: Settings, roles: Sequence[Role]) -> Iterator[None]:
 
     A role that cannot start in the first place is an error; one that dies later is restarted.
     """
-    children = [_Child(role, settings) for role in roles]
+    children: list[_Child] = []
+    doors = ExitStack()
     try:
+        # Opened here, so that the listeners share it and a caller waits while one is restarted.
+        where = settings.listener
+        door = doors.enter_context(open_door(where.host, where.port)) if Role.LISTENER in roles else None
+        for role in roles:
+            for _ in range(process_count(role, settings, usable_cores())):
+                children.append(_Child(role, settings, door if role is Role.LISTENER else None))
         for started in as_completed(child.started for child in children):
             started.result()
         yield
     finally:
         for child in children:
             child.ask_to_stop()
+        doors.close()
         for child in children:
             child.wait_until_stopped()
 
 
 class _Child:
-    def __init__(self, role: Role, settings: Settings) -> None:
+    def __init__(self, role: Role, settings: Settings, door: socket.socket | None) -> None:
         self.started: Future[None] = Future()
-        self._role, self._settings = role, settings
+        self._role, self._settings, self._door = role, settings, door and door.fileno()
         self._stopping = threading.Event()
         self._restarting = threading.Lock()
         self._process = self._spawn()
@@ -67,10 +79,11 @@ class _Child:
             stdout=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
+            pass_fds=[self._door] if self._door else [],
         )
         assert process.stdin
         with suppress(BrokenPipeError):
-            process.stdin.write(pickle.dumps(self._settings))
+            process.stdin.write(pickle.dumps((self._settings, self._door)))
         return process
 
     def _watch(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sqlalchemy import update
@@ -11,6 +11,7 @@ from screening.engines.choice import open_engine
 from screening.errors import ConfigError
 from screening.findings import Finding, Status
 from screening.grading import Graded, Grader
+from screening.lookahead import map_ahead
 from screening.model.bundle import Bundle
 from screening.service.models import Models
 from screening.service.site import Site
@@ -20,6 +21,8 @@ from screening.store.tables import Instance, JobKind
 
 # How long to leave a model that did not start before trying it again.
 _RETRY_SECONDS = 300
+# A file system commits syncs that wait together in one go.
+_SYNCING_THREADS = 8
 
 log = logging.getLogger(__name__)
 
@@ -70,14 +73,22 @@ class GradeStage:
         # A spool that is not mounted is an outage to wait out, not a fault of the photographs.
         for path in paths:
             path.open("rb").close()
+        results: Iterable[Graded]
         if leases[0].exhausted:
             log.error("giving up on %s, which keeps crashing the worker", paths[0])
             results = [Graded(Finding(status=Status.UNREADABLE, reason="decoding it crashed the worker"))]
         else:
-            results = list(self.grader.grade(paths))
-        view_files = [result.view and spool.put(result.view.to_bytes(), ".npz") for result in results]
+            results = self.grader.grade(paths)
+        rows = list(map_ahead(self._store, results, threads=_SYNCING_THREADS, ahead=len(leases)))
         with self.site.database.writing() as session:
-            for lease, result, view_file in zip(leases, results, view_files, strict=True):
-                if jobs.finish(session, lease):
-                    values = {"finding": result.finding.model_dump(mode="json"), "view_file": view_file}
-                    session.execute(update(Instance).where(Instance.id == int(lease.subject)).values(values))
+            finished = [
+                {"id": int(lease.subject), **row}
+                for lease, row in zip(leases, rows, strict=True)
+                if jobs.finish(session, lease)
+            ]
+            if finished:
+                session.execute(update(Instance), finished)
+
+    def _store(self, graded: Graded) -> dict[str, object]:
+        view_file = graded.view and self.site.spool.put(graded.view.to_bytes(), ".npz")
+        return {"finding": graded.finding.model_dump(mode="json"), "view_file": view_file}

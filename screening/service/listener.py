@@ -3,17 +3,20 @@
 import logging
 import socket
 import ssl
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import cast
+from socketserver import BaseServer
+from typing import Any, cast
 
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.transport import ThreadedAssociationServer
 
 from screening.dicom.contexts import VERIFICATION, contexts_for
 from screening.dicom.sender import new_entity, tune_socket
-from screening.errors import ConfigError
+from screening.network.door import BACKLOG, open_door
 from screening.service import commitment, intake
 from screening.service.receiver import Receiver
 from screening.service.site import Site
@@ -38,6 +41,25 @@ class _LateHandshake:
         return self.context.wrap_socket(connection, server_side=server_side, do_handshake_on_connect=False)
 
 
+class _Server(ThreadedAssociationServer):
+    """Accepts on a socket that is already listening, and leaves it open to the other processes that do."""
+
+    request_queue_size = BACKLOG
+
+    def __init__(self, *arguments: Any, door: socket.socket, **options: Any) -> None:
+        self._door = door
+        super().__init__(*arguments, **options)
+
+    def server_bind(self) -> None:
+        assert self.socket
+        self.socket.close()
+        self.socket = self._door
+
+    def shutdown(self) -> None:
+        BaseServer.shutdown(self)
+        self._door.close()
+
+
 class Listener:
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -46,7 +68,7 @@ class Listener:
         self._admitted: set[Association] = set()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, door: socket.socket | None = None) -> Iterator[None]:
         settings = self._settings
         entity = new_entity(settings.ae_title)
         entity.add_supported_context(VERIFICATION)
@@ -63,13 +85,9 @@ class Listener:
             *self._receiver.handlers,
         ]
         tls = cast(ssl.SSLContext, _LateHandshake(settings.tls.for_server())) if settings.tls else None
-        try:
-            server = entity.start_server((settings.host, settings.port), False, tls, handlers)
-        except OSError as error:
-            raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error
-        assert server and server.socket
-        # The default queue of five makes a burst of callers wait for seconds.
-        server.socket.listen(4 * MAX_ASSOCIATIONS)
+        door = door or open_door(settings.host, settings.port)
+        server = entity.make_server(door.getsockname(), None, None, tls, handlers, _Server, door=door)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         log.info("listening on %s:%d as %s%s", settings.host, settings.port, settings.ae_title, " (TLS)" if tls else "")
         try:
             with intake.holding(self._site, self._receiver.studies_in_flight):

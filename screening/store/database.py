@@ -1,6 +1,9 @@
 """Open SQLite or PostgreSQL, and bring its schema up to date."""
 
-from contextlib import AbstractContextManager
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 from typing import Any
@@ -38,6 +41,7 @@ class Database:
         except (ArgumentError, ValueError) as error:
             raise ConfigError("database_url is not a postgresql+psycopg:// or sqlite:/// URL") from error
         self._writer = self.engine.execution_options(writes=True)
+        self._queue = data_dir / "writers.lock"
         self._readers = sessionmaker(self.engine)
         self._writers = sessionmaker(self._writer, expire_on_commit=False)
         if self.engine.name == "sqlite":
@@ -51,9 +55,11 @@ class Database:
     def reading(self) -> Session:
         return self._readers()
 
-    def writing(self) -> AbstractContextManager[Session]:
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
         """A transaction that is on disk once the block has ended."""
-        return self._writers.begin()
+        with _turn(self._queue) if self.engine.name == "sqlite" else nullcontext(), self._writers.begin() as session:
+            yield session
 
     def _migrate(self) -> None:
         config = Config()
@@ -73,6 +79,17 @@ class Database:
 def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT clauses."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+@contextmanager
+def _turn(queue: Path) -> Iterator[None]:
+    """SQLite's own writers sleep for up to 100 ms between tries, while the kernel wakes the next one at once."""
+    descriptor = os.open(queue, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _prepare_sqlite(connection: SqliteConnection, _: Any) -> None:
