@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 
 from screening.config import Settings
 from screening.logs import configure_logging
+from workers.presence import present
 
 if TYPE_CHECKING:
     from screening.service.site import Site
     from screening.service.stage import Stage
+
+_SWEEP_SECONDS = 30
 
 
 class Role(StrEnum):
@@ -23,12 +26,13 @@ class Role(StrEnum):
     REPORT = "report"
     DELIVER = "deliver"
     WEB = "web"
+    BATCH = "batch"
     DISPATCHER = "dispatcher"
 
 
 def all_roles(settings: Settings) -> list[Role]:
     """With no broker, each worker dispatches for itself."""
-    optional = {Role.DISPATCHER: settings.broker_url, Role.STOW: settings.stow}
+    optional = {Role.DISPATCHER: settings.broker_url, Role.STOW: settings.stow, Role.BATCH: settings.sources}
     return [role for role in Role if optional.get(role, True)]
 
 
@@ -37,14 +41,21 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door:
     from screening.service.site import Site
 
     configure_logging(settings.log_level, f"%(asctime)s {role} ")
-    stopped = threading.Event()
     site = Site.open(settings)
-    if role in (Role.LISTENER, Role.DISPATCHER):
+    with present(settings.data_dir, role):
+        _run(role, site, on_ready, door)
+
+
+def _run(role: Role, site: "Site", on_ready: Callable[[], None], door: socket.socket | None) -> None:
+    settings, stopped = site.settings, threading.Event()
+    if role in (Role.LISTENER, Role.BATCH, Role.DISPATCHER):
         signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if role is Role.LISTENER:
+        from screening.batch.retrieval import close_orphans
         from screening.service.listener import Listener
+        from screening.service.periodic import every
 
-        with Listener(site).running(door):
+        with Listener(site).running(door), every(_SWEEP_SECONDS, lambda: close_orphans(site), "close a retrieval"):
             on_ready()
             stopped.wait()
     elif role is Role.STOW:
@@ -55,6 +66,11 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door:
         from screening.web.server import run_web
 
         run_web(site, on_ready)
+    elif role is Role.BATCH:
+        from screening.batch.schedule import keep_schedules
+
+        on_ready()
+        keep_schedules(site, stopped)
     elif role is Role.DISPATCHER:
         from screening.store.tables import JobKind
         from workers.app import make_app

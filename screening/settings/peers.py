@@ -118,9 +118,7 @@ class Source(Peer):
     modalities: tuple[str, ...] = Field(("OP", "XC"), min_length=1)
     schedule: Annotated[str, AfterValidator(_check_cron)] | None = None
     look_back_days: int = Field(14, ge=0, le=3650)
-    # An answer with this many matches may have been cut short, so its query is split.
-    max_matches: int = Field(100, ge=2)
-    studies_per_minute: float | None = Field(None, gt=0)
+    max_requests_per_second: float | None = Field(None, gt=0)
 
     @field_validator("protocol")
     @classmethod

@@ -10,6 +10,8 @@ from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Table, create_engine, event, func, select
@@ -26,7 +28,7 @@ _MIGRATION_LOCK = 0x64727363
 
 
 class Database:
-    def __init__(self, url: str | None, data_dir: Path) -> None:
+    def __init__(self, url: str | None, data_dir: Path, *, migrate: bool = True) -> None:
         make_directory(data_dir)
         try:
             # Parameters hold patient data, and errors would otherwise print them.
@@ -48,9 +50,10 @@ class Database:
             Path(str(self.engine.url.database)).touch(mode=0o600)
             event.listen(self.engine, "connect", _prepare_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
-        # SQLite does not wait for another process that is switching the journal mode.
-        with FileLock(data_dir / "migration.lock"):
-            self._migrate()
+        if migrate:
+            # SQLite does not wait for another process that is switching the journal mode.
+            with FileLock(data_dir / "migration.lock"):
+                self._migrate()
 
     def reading(self) -> Session:
         return self._readers()
@@ -61,19 +64,34 @@ class Database:
         with _turn(self._queue) if self.engine.name == "sqlite" else nullcontext(), self._writers.begin() as session:
             yield session
 
+    def is_current(self) -> bool:
+        """Whether the schema needs no migration."""
+        with self._explaining_errors(), self.engine.connect() as connection:
+            revision = MigrationContext.configure(connection).get_current_revision()
+            return bool(revision and ScriptDirectory.from_config(alembic_config()).get_revision(revision).is_head)
+
     def _migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "screening.store:migrations")
+        config = alembic_config()
+        with self._explaining_errors(), self._writer.begin() as connection:
+            if self.engine.name == "postgresql":
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            with self._writer.begin() as connection:
-                if self.engine.name == "postgresql":
-                    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+            yield
         except DBAPIError as error:
             raise ConfigError(f"cannot open the database {self.engine.url}: {error.orig}") from error
         except CommandError as error:
             raise ConfigError(f"the database was made by a later release; upgrade drscreen ({error})") from error
+
+
+def alembic_config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "screening.store:migrations")
+    return config
 
 
 def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | postgresql.Insert:

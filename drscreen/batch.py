@@ -1,0 +1,174 @@
+"""`drscreen batch`."""
+
+import json
+import re
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from datetime import date, timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TaskID
+
+from drscreen.display import console, printable
+from screening.batch.run import Batch, Host
+from screening.batch.search import Wish
+from screening.batch.summary import Summary
+from screening.config import Settings, Source, load_settings
+from screening.errors import ConfigError
+from screening.logs import configure_logging
+from screening.service.listener import Listener
+from screening.service.models import Models
+from screening.service.site import Site
+from workers.presence import is_running
+from workers.roles import Role
+from workers.supervisor import supervised
+
+_EARLIEST = date(1980, 1, 1)
+_INTERRUPTED = 130
+
+
+class _OwnHost(Host):
+    """Starts, when they are first needed, whichever roles no `serve` is running."""
+
+    def __init__(self, site: Site, stack: ExitStack) -> None:
+        super().__init__()
+        self._site, self._stack = site, stack
+        self._started: set[Role] = set()
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        self._bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), redirect_stdout=False))
+        self._tasks: dict[str, TaskID] = {}
+
+    def need_workers(self) -> None:
+        settings = self._site.settings
+        if roles := self._absent(Role.GRADE, Role.REPORT, Role.DELIVER):
+            # With no broker they need no dispatcher.
+            own = settings.model_copy(update={"broker_url": None, "log_level": "WARNING"})
+            self._stack.enter_context(supervised(own, roles))
+            self._started.update(roles)
+        if any(destination.commitment for destination in settings.destinations):
+            self.need_listener()
+
+    def need_listener(self) -> None:
+        if self._absent(Role.LISTENER):
+            self._started.add(Role.LISTENER)
+            try:
+                self._stack.enter_context(Listener(self._site).running())
+            except ConfigError as error:
+                # It may be running on another machine.
+                self._bar.console.print(f"Not starting a listener: {error}", markup=False)
+
+    def progress(self, phase: str, done: int, total: int) -> None:
+        if total:
+            if phase not in self._tasks:
+                self._tasks[phase] = self._bar.add_task(phase)
+            self._bar.update(self._tasks[phase], completed=done, total=total)
+
+    def failed(self, study_uid: str, cause: str) -> None:
+        self._bar.console.print(printable(f"Study {study_uid}: {cause}"), markup=False, highlight=False)
+
+    def _absent(self, *roles: Role) -> list[Role]:
+        return [
+            role for role in roles if role not in self._started and not is_running(self._site.settings.data_dir, role)
+        ]
+
+
+def run_batch_command(
+    config: Path | None,
+    source_name: str | None,
+    days: tuple[str | None, str | None],
+    *,
+    accessions: Sequence[str],
+    patients: Sequence[str],
+    rate: float | None,
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Returns the exit status."""
+    settings = load_settings(config)
+    source = _source(settings, source_name)
+    if rate:
+        source = source.model_copy(update={"max_requests_per_second": rate})
+    wish = _wish(days, accessions, patients, settings.now().date(), source.look_back_days)
+    Models(settings).require_owner()
+    # The summary names every failure, and log lines would break up the progress bar.
+    configure_logging("DEBUG" if settings.log_level == "DEBUG" else "ERROR")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    site = Site.open(settings)
+    try:
+        with ExitStack() as stack:
+            summary = Batch(site, source, _OwnHost(site, stack), dry_run=dry_run).run(wish)
+    except KeyboardInterrupt:
+        Console(stderr=True).print("Stopped. Nothing is lost: run the same command again to go on.")
+        return _INTERRUPTED
+    if as_json:
+        print(json.dumps(summary.as_json()))
+    else:
+        _show(summary, dry_run=dry_run)
+    return 0 if summary.is_clean else 1
+
+
+def _source(settings: Settings, name: str | None) -> Source:
+    sources = {source.name: source for source in settings.sources}
+    if not sources:
+        raise ConfigError("there are no [[sources]] to query; add the PACS as one, and give the file with --config")
+    if name is None and len(sources) == 1:
+        return settings.sources[0]
+    if name not in sources:
+        raise ConfigError(f"--source must be one of: {', '.join(sources)}")
+    return sources[name]
+
+
+def _wish(
+    days: tuple[str | None, str | None], accessions: Sequence[str], patients: Sequence[str], today: date, look_back: int
+) -> Wish:
+    first, last = _day("--from", days[0]), _day("--to", days[1])
+    names = [tuple(value.strip() for value in values) for values in (accessions, patients)]
+    # The PACS would take either to mean more than the one that was named.
+    if any(not value or set(value) & set("*?\\") for values in names for value in values):
+        raise ConfigError("--accession and --patient take whole values, with no *, ? or backslash")
+    if not any(names):
+        last = last or max(today, first or today)
+        first = first or last - timedelta(look_back)
+    if first and last and first > last:
+        raise ConfigError(f"--from {first} is after --to {last}")
+    # A camera's clock may be ahead, but nobody wants a query for each day of the next thousand years.
+    return Wish(first and max(first, _EARLIEST), last and min(last, today + timedelta(366)), *names)
+
+
+def _day(option: str, value: str | None) -> date | None:
+    if value is None:
+        return None
+    if parts := re.fullmatch(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))", value.strip()):
+        with suppress(ValueError):
+            year, month, day = (int(part) for part in parts.groups() if part)
+            return date(year, month, day)
+    raise ConfigError(f"{option} {printable(value)}: give a date with the year first, such as 2027-01-31")
+
+
+def _show(summary: Summary, *, dry_run: bool) -> None:
+    counts = summary.counts
+    for uid, count in summary.planned.items():
+        console.print(printable(f"Would fetch {count} object{'s' * (count != 1)} of study {uid}"))
+    rows = {
+        "Found": counts["found"],
+        "Already screened": counts["already_screened"],
+        "Left out by [selection]": counts["not_selected"] or None,
+        "No fundus photograph": counts["not_applicable"] or None,
+    }
+    if dry_run:
+        rows["To fetch"] = len(summary.planned)
+    else:
+        rows["Screened"] = counts["screened"]
+        rows["  Referred"] = counts["referred"]
+        rows["    of which urgently"] = counts["urgent"] or None
+        rows["  Not referable"] = counts["not_referable"]
+        rows["  Inconclusive"] = counts["inconclusive"]
+    for title, number in (rows | {"Failed": counts["failed"]}).items():
+        if number is not None:
+            console.print(f"{title:<24}{number:>7}")
+    for uid, cause in summary.failures.items():
+        console.print(printable(f"  Study {uid}: {cause}"))
+    for problem in summary.problems:
+        console.print(printable(problem[0].upper() + problem[1:]), style="bold")

@@ -1,0 +1,70 @@
+"""`drscreen check`."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.text import Text
+
+from drscreen.display import console, printable
+from screening.checks import machine, peers
+from screening.config import Settings, load_settings
+from screening.dicom.statuses import OutageError, RefusedError
+from screening.errors import DrscreenError
+from screening.logs import configure_logging
+from screening.service.site import Site
+from screening.settings.values import ServerTls
+from workers.presence import is_running
+from workers.roles import Role
+
+Check = Callable[[], str]
+
+
+def run_check(config: Path | None) -> int:
+    """Returns the exit status."""
+    settings = load_settings(config)
+    configure_logging("DEBUG" if settings.log_level == "DEBUG" else "CRITICAL")
+    _show("configuration", True, f"{config or 'the defaults'}, time zone {settings.zone}")
+    failures = 0
+    # Peers are tried together, since each that is away takes its time-out.
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:
+        site = Site.open(settings.model_copy(update={"data_dir": Path(scratch), "database_url": None}))
+        checks = _own_checks(settings)
+        checks |= {f"destination {to.name}": partial(peers.destination, site, to) for to in settings.destinations}
+        checks |= {f"source {origin.name}": partial(peers.source, site, origin) for origin in settings.sources}
+        for name, (passed, words) in zip(checks, threads.map(_try, checks.values()), strict=True):
+            _show(name, passed, words)
+            failures += not passed
+    if not settings.destinations:
+        console.print("There are no [[destinations]], so reports will be kept and not sent.")
+    console.print(f"{failures} to mend." if failures else "All is well.")
+    return int(bool(failures))
+
+
+def _own_checks(settings: Settings) -> dict[str, Check]:
+    checks: dict[str, Check] = {
+        check.__name__: partial(check, settings)
+        for check in (machine.disk, machine.database, machine.broker, machine.engine)
+    }
+    for role, door in ((Role.LISTENER, settings.listener), (Role.STOW, settings.stow)):
+        if door:
+            checks[role] = partial(_door, settings, role, door.host, door.port, door.tls)
+    return checks
+
+
+def _door(settings: Settings, role: Role, host: str, port: int, tls: ServerTls | None) -> str:
+    return machine.door(host, port, tls, running=is_running(settings.data_dir, role))
+
+
+def _try(check: Check) -> tuple[bool, str]:
+    try:
+        return True, check()
+    except (DrscreenError, OutageError, RefusedError, OSError) as error:
+        return False, " ".join(str(error).split())
+
+
+def _show(name: str, passed: bool, words: str) -> None:
+    verdict = ("ok    ", "green") if passed else ("FAILED", "bold red")
+    console.print(Text.assemble(verdict, f"  {printable(name)}: {printable(words)}"))

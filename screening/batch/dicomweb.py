@@ -1,0 +1,101 @@
+"""A PACS that answers QIDO-RS and WADO-RS."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+from pydicom import DataElement, Dataset, config
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+
+from screening.batch.archive import PATIENCE_SECONDS, Archive, Level, Matches, Target
+from screening.dicom.statuses import Answer, OutageError, RefusedError
+from screening.errors import UnreadableError
+from screening.network.http import client_for, exchange, json_of, require_success
+from screening.network.multipart import DICOM, Part, PartReader
+from screening.network.senders import DICOM_JSON
+from screening.service.receiver import answer_for_part
+from screening.service.site import Site
+from screening.settings.peers import Source
+
+# As the PACS holds it; or else, for one that will not, in the standard's default.
+_ACCEPTS = (f'multipart/related; type="{DICOM}"; transfer-syntax=*', f'multipart/related; type="{DICOM}"')
+
+
+class WebArchive(Archive):
+    def __init__(self, site: Site, source: Source) -> None:
+        super().__init__(site, source)
+        self._client: httpx2.Client | None = None
+
+    @property
+    def client(self) -> httpx2.Client:
+        if self._client is None or self._client.is_closed:
+            self._client = self.enter_context(client_for(self.source, PATIENCE_SECONDS))
+        return self._client
+
+    def _find(self, level: Level, keys: Mapping[str, str]) -> Matches:
+        query = dict(keys)
+        path = "studies"
+        if level is not Level.STUDY:
+            series = query.pop("SeriesInstanceUID") if level is Level.IMAGE else ""
+            path = _path(Target(query.pop("StudyInstanceUID"), series)) + ("/instances" if series else "/series")
+        parameters = {keyword: value for keyword, value in query.items() if value}
+        parameters["includefield"] = ",".join(_tag(keyword) for keyword, value in query.items() if not value)
+        with exchange(self.client, "GET", path, params=parameters, headers={"Accept": DICOM_JSON}) as response:
+            if response.is_client_error:
+                return Matches([], f"QIDO-RS status {response.status_code}")
+            require_success(response)
+            found = json_of(response) if response.read() else []
+        if not isinstance(found, list):
+            raise OutageError(f"{self.source.where} did not answer QIDO-RS with a JSON list")
+        # The standard's warning speaks of additional results, and its older one of a maximum.
+        warning = response.headers.get("warning", "").lower()
+        cut = "QIDO-RS has more matches" if "additional results" in warning or "maximum" in warning else None
+        return Matches([_dataset(match, keys) for match in found], cut)
+
+    def _retrieve(self, target: Target, attempt: int) -> str | None:
+        with exchange(self.client, "GET", _path(target), headers={"Accept": _ACCEPTS[attempt % 2]}) as response:
+            try:
+                require_success(response)
+                return self._take_in(response)
+            except (RefusedError, UnreadableError) as error:
+                return f"WADO-RS: {error}"
+
+    def _take_in(self, response: httpx2.Response) -> str | None:
+        reader = PartReader(response.headers.get("content-type", ""))
+        problems = []
+
+        def take(parts: list[Part]) -> None:
+            for part in parts:
+                status, detail = answer_for_part(self.site, part, self.source.name)
+                if status is not Answer.SUCCESS:
+                    problems.append(detail if part.complete else "WADO-RS broke off")
+
+        try:
+            for chunk in response.iter_bytes():
+                reader.feed(chunk)
+                take(reader.take())
+        finally:
+            take(reader.take(last=True))
+        return problems[0] if problems else None if response.status_code == 200 else "WADO-RS sent only a part"
+
+
+def _path(target: Target) -> str:
+    steps = {"studies": target.study, "series": target.series, "instances": target.instance}
+    return "/".join(f"{name}/{quote(uid, safe='')}" for name, uid in steps.items() if uid)
+
+
+def _tag(keyword: str) -> str:
+    return f"{tag_for_keyword(keyword):08X}"
+
+
+def _dataset(match: Any, keys: Mapping[str, str]) -> Dataset:
+    """Only what was asked for, as text, so that no fault elsewhere in a match can lose it."""
+    dataset = Dataset()
+    for keyword in keys:
+        element = match.get(_tag(keyword)) if isinstance(match, dict) else None
+        if isinstance(element, dict) and isinstance(values := element.get("Value"), list):
+            value = "\\".join(str(value) for value in values if value is not None)
+            representation = "LO" if dictionary_VR(keyword) == "IS" else dictionary_VR(keyword)
+            dataset.add(DataElement(keyword, representation, value, validation_mode=config.IGNORE))
+    return dataset

@@ -1,0 +1,99 @@
+"""Which of a study's objects are worth fetching."""
+
+import re
+from typing import NamedTuple
+
+from pydicom import Dataset
+from pydicom.uid import generate_uid
+from sqlalchemy import select
+
+from screening.batch.archive import Archive, Level
+from screening.dicom.header import number, text
+from screening.dicom.scope import rule_out
+from screening.dicom.statuses import RefusedError
+from screening.service import selection
+from screening.service.arrival import is_photograph_class
+from screening.service.site import Site
+from screening.store.tables import Seen, Study
+
+_NO_IMAGES = {"SR", "KO", "PR", "SEG", "REG", "AR", "SRF", "KER", "LEN", "VA", "IOL"}
+_NEAR_THE_EYE = re.compile(
+    "EYE|RETIN|FUND|MACUL|OPTIC|OCUL|ORBIT|FOVEA|HEAD|AUGE|OEIL|OJO|OOG|OCCH|OLHO", re.IGNORECASE
+)
+_SERIES_KEYS = ("SeriesInstanceUID", "Modality", "BodyPartExamined", "NumberOfSeriesRelatedInstances")
+
+
+class Wanted(NamedTuple):
+    # Empty for the rest of a study.
+    series: str
+    # False for whatever the PACS did not list, which goes by a UID of our making.
+    listed: bool = True
+    # All of its series is wanted.
+    whole_series: bool = False
+
+
+def list_study(archive: Archive, study: Dataset) -> dict[str, Wanted] | None:
+    """By UID, its objects that may be fundus photographs. None if it is no fundus study."""
+    study_uid = text(study, "StudyInstanceUID")
+    stated = set(text(study, "ModalitiesInStudy").upper().split("\\")) - {""}
+    # Some archives return this key and do not match on it.
+    if stated and not stated & set(archive.source.modalities):
+        return None
+    answer = archive.find(Level.SERIES, {"StudyInstanceUID": study_uid, **dict.fromkeys(_SERIES_KEYS, "")})
+    if not answer.found:
+        raise RefusedError(f"the PACS lists none of its series ({answer.cut or 'it may have been deleted'})")
+    is_short = bool(answer.cut) or len(answer.found) < number(study, "NumberOfStudyRelatedSeries")
+    if not (any(_marks_fundus(series, archive.source.modalities) for series in answer.found) or (is_short and stated)):
+        return None
+    objects: dict[str, Wanted] = {}
+    for series in filter(_may_hold_photographs, answer.found):
+        objects |= _list_series(archive, study_uid, series)
+    if is_short:
+        objects[_rest_of(study_uid, text(study, "NumberOfStudyRelatedInstances"))] = Wanted("", listed=False)
+    return objects
+
+
+def still_wanted(site: Site, study_uid: str, objects: dict[str, Wanted]) -> tuple[dict[str, Wanted], bool]:
+    """Those of `objects` that are to be fetched, and whether the site's selection has left the study out."""
+    with site.database.reading() as session:
+        ledger = session.scalars(select(Seen).where(Seen.study_uid == study_uid)).all()
+        is_held = session.scalar(select(Study.id).where(Study.uid == study_uid)) is not None
+    current = selection.digest(site.settings.selection)
+    left_out = set() if is_held else {entry.sop_instance_uid for entry in ledger if entry.passed_over_by == current}
+    settled = left_out | {entry.sop_instance_uid for entry in ledger if not entry.missing}
+    if not is_held and objects.keys() - settled:
+        # Its earlier photographs have been deleted, and a new report needs them all.
+        settled = left_out | {entry.sop_instance_uid for entry in ledger if entry.own}
+    wanted = {uid: what for uid, what in objects.items() if uid not in settled}
+    partial = {what.series for uid, what in objects.items() if uid not in wanted}
+    singly = {uid: what._replace(whole_series=False) for uid, what in wanted.items() if what.series in partial}
+    return wanted | singly, bool(left_out)
+
+
+def _list_series(archive: Archive, study_uid: str, series: Dataset) -> dict[str, Wanted]:
+    series_uid = text(series, "SeriesInstanceUID")
+    keys = {"StudyInstanceUID": study_uid, "SeriesInstanceUID": series_uid, "SOPInstanceUID": "", "SOPClassUID": ""}
+    answer = archive.find(Level.IMAGE, keys)
+    classes = {text(match, "SOPInstanceUID"): text(match, "SOPClassUID") for match in answer.found}
+    uids = [uid for uid, sop_class in classes.items() if uid and is_photograph_class(sop_class)]
+    objects = dict.fromkeys(uids, Wanted(series_uid, whole_series=len(uids) == len(classes)))
+    if answer.cut or len(classes) < max(number(series, "NumberOfSeriesRelatedInstances"), 1):
+        objects[_rest_of(series_uid, text(series, "NumberOfSeriesRelatedInstances"))] = Wanted(series_uid, listed=False)
+    return objects
+
+
+def _rest_of(uid: str, count: str) -> str:
+    """Changes when the count does, so that the rest is then fetched again."""
+    return generate_uid(entropy_srcs=[uid, " ", count])
+
+
+def _marks_fundus(series: Dataset, modalities: tuple[str, ...]) -> bool:
+    """Other departments take photographs too, and their studies must get no report."""
+    modality, part = text(series, "Modality").upper(), text(series, "BodyPartExamined")
+    return modality in modalities and (modality == "OP" or not part or bool(_NEAR_THE_EYE.search(part)))
+
+
+def _may_hold_photographs(series: Dataset) -> bool:
+    probe = Dataset()
+    probe.Modality = text(series, "Modality")
+    return bool(text(series, "SeriesInstanceUID")) and probe.Modality not in _NO_IMAGES and not rule_out(probe)

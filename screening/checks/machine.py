@@ -1,0 +1,88 @@
+"""Checks of this machine and the stores it uses. None of them creates or migrates anything."""
+
+import errno
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import redis
+
+from screening.config import Settings
+from screening.engines.choice import open_engine
+from screening.errors import ConfigError
+from screening.grading import require_serving
+from screening.model.bundle import Bundle
+from screening.service.models import Models
+from screening.settings.values import ServerTls
+from screening.store.database import FILE_NAME, Database
+
+# Room for a few hundred studies.
+_LEAST_FREE_BYTES = 2 * 10**9
+
+
+def disk(settings: Settings) -> str:
+    Models(settings).require_owner()
+    folder = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ConfigError(f"cannot write in {folder}: {error.strerror}; change its owner, or data_dir") from error
+    free = shutil.disk_usage(folder).free
+    if free < _LEAST_FREE_BYTES:
+        raise ConfigError(f"only {free / 1e9:.1f} GB is free in {folder}; make room, or change data_dir")
+    return f"{free / 1e9:.0f} GB free for {settings.data_dir}"
+
+
+def database(settings: Settings) -> str:
+    if not settings.database_url:
+        if not (settings.data_dir / FILE_NAME).exists():
+            return "SQLite, to be created at the first start"
+        Models(settings).require_owner()
+    with tempfile.TemporaryDirectory() as scratch:
+        opened = Database(
+            settings.database_url, Path(scratch) if settings.database_url else settings.data_dir, migrate=False
+        )
+    try:
+        return f"{opened.engine.url}, {'up to date' if opened.is_current() else 'to be migrated at the next start'}"
+    finally:
+        opened.engine.dispose()
+
+
+def broker(settings: Settings) -> str:
+    if not settings.broker_url:
+        return "in process"
+    url = settings.broker_url.replace("redis+socket://", "unix://")
+    try:
+        with redis.Redis.from_url(url, socket_connect_timeout=5, socket_timeout=5) as client:
+            client.ping()
+    except redis.RedisError as error:
+        raise ConfigError(f"{error} Start Redis, or correct broker_url") from None
+    except (ValueError, TypeError):
+        raise ConfigError("broker_url cannot be read; write it as redis://HOST:6379/0") from None
+    return "Redis answers"
+
+
+def engine(settings: Settings) -> str:
+    bundle = Bundle.open(Models(settings).line()[0])
+    require_serving(bundle.manifest)
+    with tempfile.TemporaryDirectory() as scratch:
+        plans = Models(settings).engine_cache
+        opened = open_engine(bundle, settings.engine, plans if plans.exists() else Path(scratch))
+    return f"model {bundle.manifest.name} on {opened.name} passes the parity check"
+
+
+def door(host: str, port: int, tls: ServerTls | None, *, running: bool) -> str:
+    """Whether we can listen there."""
+    if tls:
+        tls.for_server()
+    where = f"{host}:{port}" + (" with TLS" if tls else "")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE and running:
+            return f"serve is listening on {where}"
+        advice = {errno.EADDRINUSE: "choose another port", errno.EACCES: "choose a port above 1023"}
+        cause = advice.get(error.errno or 0, "give one of this machine's addresses as host")
+        raise ConfigError(f"cannot listen on {where}: {error.strerror}; {cause}") from error
+    return f"{where} is free"
