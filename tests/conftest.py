@@ -63,6 +63,13 @@ def grade(grader, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certificates")
+    peers.make_certificates(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def postgresql_server():
     with peers.postgresql() as url:
         yield url

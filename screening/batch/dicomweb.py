@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx2
 from pydicom import DataElement, Dataset, config
@@ -41,7 +41,9 @@ class WebArchive(Archive):
             path = _path(Target(query.pop("StudyInstanceUID"), series)) + ("/instances" if series else "/series")
         parameters = {keyword: value for keyword, value in query.items() if value}
         parameters["includefield"] = ",".join(_tag(keyword) for keyword, value in query.items() if not value)
-        with exchange(self.client, "GET", path, params=parameters, headers={"Accept": DICOM_JSON}) as response:
+        # Orthanc does not take an escaped * for a wild card.
+        path += "?" + urlencode(parameters, safe="*,", quote_via=quote)
+        with exchange(self.client, "GET", path, headers={"Accept": DICOM_JSON}) as response:
             if response.is_client_error:
                 return Matches([], f"QIDO-RS status {response.status_code}")
             require_success(response)

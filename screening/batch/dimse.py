@@ -24,6 +24,7 @@ GET_SYNTAXES = [syntax for syntax in DECODERS if syntax in SYNTAXES]
 # What may lie in a photograph's series, in a PACS that does not say which class each instance has.
 GET_COMPANIONS = (
     uid.EncapsulatedPDFStorage,
+    uid.ComprehensiveSRStorage,
     uid.RawDataStorage,
     uid.OphthalmicTomographyImageStorage,
     uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
@@ -43,6 +44,8 @@ class DimseArchive(Archive):
         self._before_move = before_move
         self._ae_title = site.settings.listener.ae_title
         self._association: Association | None = None
+        # Attempts take turns between the ways, and each study begins with the one that last worked.
+        self._first_way = self._last_to_work = GET
 
     @property
     def association(self) -> Association:
@@ -87,7 +90,10 @@ class DimseArchive(Archive):
         keys = {"StudyInstanceUID": target.study, "SeriesInstanceUID": target.series, "SOPInstanceUID": target.instance}
         identifier = _identifier(level, {keyword: value for keyword, value in keys.items() if value})
         ways = self.ways_to_retrieve()
-        if ways[attempt % len(ways)] == GET:
+        if not attempt:
+            self._first_way = self._last_to_work
+        ways.sort(key=lambda way: way != self._first_way)
+        if (way := ways[attempt % len(ways)]) == GET:
             name, answers = "C-GET", self.association.send_c_get(identifier, GET, priority=_LOW_PRIORITY)
         else:
             self._before_move()
@@ -96,6 +102,7 @@ class DimseArchive(Archive):
         *_, (last, _) = answers
         status = last.get("Status")
         if status == 0 and not last.get("NumberOfFailedSuboperations"):
+            self._last_to_work = way
             return None
         problem = f"no answer to {name}" if status is None else f"{name} status {status:04X}"
         # Some archives abort where they should say that they do not know the destination.

@@ -39,15 +39,13 @@ def list_study(archive: Archive, study: Dataset) -> dict[str, Wanted] | None:
     # Some archives return this key and do not match on it.
     if stated and not stated & set(archive.source.modalities):
         return None
-    answer = archive.find(Level.SERIES, {"StudyInstanceUID": study_uid, **dict.fromkeys(_SERIES_KEYS, "")})
-    if not answer.found:
-        raise RefusedError(f"the PACS lists none of its series ({answer.cut or 'it may have been deleted'})")
-    is_short = bool(answer.cut) or len(answer.found) < number(study, "NumberOfStudyRelatedSeries")
-    if not (any(_marks_fundus(series, archive.source.modalities) for series in answer.found) or (is_short and stated)):
+    all_series, is_short = _series_of(archive, study, stated)
+    if not (any(_marks_fundus(series, archive.source.modalities) for series in all_series) or (is_short and stated)):
         return None
     objects: dict[str, Wanted] = {}
-    for series in filter(_may_hold_photographs, answer.found):
-        objects |= _list_series(archive, study_uid, series)
+    for series in all_series:
+        if _may_hold_photographs(text(series, "Modality")):
+            objects |= _list_series(archive, study_uid, series)
     if is_short:
         objects[_rest_of(study_uid, text(study, "NumberOfStudyRelatedInstances"))] = Wanted("", listed=False)
     return objects
@@ -68,6 +66,23 @@ def still_wanted(site: Site, study_uid: str, objects: dict[str, Wanted]) -> tupl
     partial = {what.series for uid, what in objects.items() if uid not in wanted}
     singly = {uid: what._replace(whole_series=False) for uid, what in wanted.items() if what.series in partial}
     return wanted | singly, bool(left_out)
+
+
+def _series_of(archive: Archive, study: Dataset, modalities: set[str]) -> tuple[list[Dataset], bool]:
+    """The study's series, and whether some that matter may be missing from the list."""
+    keys = {"StudyInstanceUID": text(study, "StudyInstanceUID"), **dict.fromkeys(_SERIES_KEYS, "")}
+    answer, count = archive.find(Level.SERIES, keys), number(study, "NumberOfStudyRelatedSeries")
+    found, is_short = list(answer.found), bool(answer.cut) or len(answer.found) < count
+    if is_short and modalities:
+        narrower = [archive.find(Level.SERIES, keys | {"Modality": modality}) for modality in sorted(modalities)]
+        found += [series for part in narrower for series in part.found]
+        is_short = any(
+            _may_hold_photographs(modality) and (part.cut or not 0 < len(part.found) < len(answer.found))
+            for modality, part in zip(sorted(modalities), narrower, strict=True)
+        )
+    if not (by_uid := {uid: series for series in found if (uid := text(series, "SeriesInstanceUID"))}):
+        raise RefusedError(f"the PACS lists none of its series ({answer.cut or 'it may have been deleted'})")
+    return list(by_uid.values()), is_short and len(by_uid) != count
 
 
 def _list_series(archive: Archive, study_uid: str, series: Dataset) -> dict[str, Wanted]:
@@ -93,7 +108,7 @@ def _marks_fundus(series: Dataset, modalities: tuple[str, ...]) -> bool:
     return modality in modalities and (modality == "OP" or not part or bool(_NEAR_THE_EYE.search(part)))
 
 
-def _may_hold_photographs(series: Dataset) -> bool:
+def _may_hold_photographs(modality: str) -> bool:
     probe = Dataset()
-    probe.Modality = text(series, "Modality")
-    return bool(text(series, "SeriesInstanceUID")) and probe.Modality not in _NO_IMAGES and not rule_out(probe)
+    probe.Modality = modality
+    return modality not in _NO_IMAGES and not rule_out(probe)

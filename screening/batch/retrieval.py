@@ -38,7 +38,8 @@ def fetch(archive: Archive, study_uid: str, wanted: dict[str, Wanted]) -> str | 
     try:
         with every(jobs.LEASE_SECONDS / 4, lambda: extend(jobs.LEASE_SECONDS), "renew a lease"):
             for attempt in range(ATTEMPTS):
-                if attempt and _missing(site, study_uid, wanted):
+                worth_waiting = attempt == ATTEMPTS - 1 or (attempt and not problems)
+                if worth_waiting and _missing(site, study_uid, wanted):
                     time.sleep(_PAUSE_SECONDS)
                 if not (missing := _missing(site, study_uid, wanted)):
                     break

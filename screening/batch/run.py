@@ -115,15 +115,16 @@ class Batch:
             if objects is None and not left_over:
                 return
             wanted, left_out = still_wanted(self._site, uid, objects or left_over)
+            resumed = not self._dry_run and self._tracker.has_jobs(uid)
             if self._dry_run and wanted:
                 summary.planned[uid] = len(wanted)
             elif not self._dry_run and (wanted or retrieval.is_open(self._site, uid)):
                 while self._tracker.backlog() > MAX_BACKLOG:
                     self._wait()
                 failure = retrieval.fetch(archive, uid, wanted)
-                self._track(uid)
-            elif not self._dry_run and self._tracker.has_jobs(uid):
-                self._track(uid)
+                self._track(uid, resumed)
+            elif resumed:
+                self._track(uid, resumed)
             elif left_out:
                 summary.not_selected += 1
             else:
@@ -137,8 +138,8 @@ class Batch:
             summary.failures[uid] = failure
             self._host.failed(uid, failure)
 
-    def _track(self, uid: str) -> None:
-        self._tracker.add(uid)
+    def _track(self, uid: str, resumed: bool) -> None:
+        self._tracker.add(uid, resumed=resumed)
         if self._tracker.has_jobs(uid):
             self._host.need_workers()
 

@@ -20,17 +20,18 @@ _AT_A_TIME = 200
 class Tracker:
     def __init__(self, site: Site, summary: Summary) -> None:
         self._site, self._summary = site, summary
-        # An ordered set of study UIDs.
-        self.open: dict[str, None] = {}
+        # By study UID, whether it had work left from an earlier run.
+        self.open: dict[str, bool] = {}
+        self._began = time.time()
         self._routes_tried = False
 
     def has_jobs(self, study_uid: str) -> bool:
         with self._site.database.reading() as session:
             return session.scalar(select(Job.id).join(Study).where(Study.uid == study_uid).limit(1)) is not None
 
-    def add(self, study_uid: str) -> None:
+    def add(self, study_uid: str, *, resumed: bool) -> None:
         """What failed before is tried again now, so that an old failure is not taken for this run's."""
-        self.open[study_uid] = None
+        self.open[study_uid] = resumed
         study_id = select(Study.id).where(Study.uid == study_uid).scalar_subquery()
         with self._site.database.writing() as session:
             session.execute(
@@ -77,7 +78,7 @@ class Tracker:
         return bool(job.failures) or job.due_at <= time.time() + self._site.settings.listener.quiet_seconds
 
     def _enter(self, study: Study, refused: list[Delivery], down: dict[str, str | None]) -> None:
-        del self.open[study.uid]
+        resumed = self.open.pop(study.uid)
         causes = [self._summary.failures.get(study.uid)]
         causes += [f"{delivery.destination} refused it: {delivery.detail}" for delivery in refused]
         for job in study.jobs:
@@ -85,7 +86,11 @@ class Tracker:
                 causes.append(f"not yet delivered to {job.subject}: {error}")
             elif job.error:
                 causes.append(f"{job.kind}: {job.error}")
-        if report := study.latest_report:
+        report = study.latest_report
+        if report and not resumed and report.decided_at < self._began:
+            # What was new changed nothing.
+            self._summary.already_screened += 1
+        elif report:
             self._summary.outcomes[Outcome(report.outcome)] += 1
             causes.append("held for a person, as its patient or eye is in doubt" if report.held else None)
         if any(causes):

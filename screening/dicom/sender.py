@@ -4,6 +4,8 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from queue import Empty, Queue
+from typing import Any
 
 from pydicom import Dataset, uid
 from pynetdicom import AE, _config, build_context, build_role, evt
@@ -28,6 +30,18 @@ _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 class NothingAcceptedError(UnreachableError):
     """The peer knows us, and takes none of the classes that we proposed."""
+
+
+class _Answers(Queue[Any]):
+    """Gives a peer's messages only to the request that waits for them.
+
+    pynetdicom's own thread polls the same queue, and on a busy machine it now and then takes an answer and drops it.
+    """
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        if not block:
+            raise Empty
+        return super().get(block, timeout)
 
 
 def new_entity(ae_title: str) -> AE:
@@ -88,6 +102,7 @@ def associated(
         if association.rejected_contexts:
             raise NothingAcceptedError(f"{peer.where} accepts none of the classes that we proposed")
         raise UnreachableError(f"cannot reach {peer.where}" + (" with TLS" if peer.tls else ""))
+    association.dimse.msg_queue = _Answers()
     try:
         yield association
     except (OutageError, RefusedError):

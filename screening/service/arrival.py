@@ -6,6 +6,7 @@ from hashlib import sha256
 from io import BytesIO
 
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
 
 from screening.dicom.header import Header, is_own_result, read_dataset, text
 from screening.dicom.scope import rule_out
@@ -35,6 +36,7 @@ class Arrival:
     def read(cls, data: bytes, sender: str, character_set: str | None) -> "Arrival":
         try:
             dataset = read_dataset(BytesIO(data), character_set=character_set)
+            _require_whole_study_uid(dataset)
             return cls(data, sender, dataset, Header.of(dataset), _may_be_photograph(dataset), is_own_result(dataset))
         except UnreadableError:
             raise
@@ -80,6 +82,13 @@ def is_photograph_class(sop_class_uid: str) -> bool:
     probe = Dataset()
     probe.SOPClassUID, probe.Rows = sop_class_uid, 1
     return not (finding := rule_out(probe)) or finding.wide_field
+
+
+def _require_whole_study_uid(dataset: Dataset) -> None:
+    """The start of a UID may be the whole of another study's."""
+    element = dataset.get_item("StudyInstanceUID")
+    if isinstance(element, RawDataElement) and len(element.value or b"") < element.length:
+        raise UnreadableError("the object ends within its StudyInstanceUID")
 
 
 def _may_be_photograph(dataset: Dataset) -> bool:

@@ -18,7 +18,6 @@ from screening.errors import UnreadableError
 from screening.imaging.decode import MAX_BYTES
 from screening.network.multipart import Part
 from screening.service import intake
-from screening.service.arrival import salvage_uids
 from screening.service.intake import Cut
 from screening.service.site import Site
 
@@ -55,9 +54,9 @@ def answer_for_part(site: Site, part: Part, sender: str) -> tuple[Answer, str]:
     """The same for an object that came over DICOMweb."""
     if not part.dropped:
         return answer_for(site, bytes(part.data), sender)
-    # A start that ends within the UID would be filed under another study.
-    start = bytes(part.data) if "StudyInstanceUID" in salvage_uids(part.data) else b""
-    return answer_for(site, start, sender, Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED)
+    return answer_for(
+        site, bytes(part.data), sender, Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED
+    )
 
 
 class Receiver:

@@ -15,9 +15,12 @@ from pathlib import Path
 import pytest
 from pydicom import dcmread
 
+from screening.reports.outputs import encode
 from tests.support import needs
 
 _CLONE_NEWNET = 0x40000000
+# Or DCMTK, which Orthanc uses too, takes 40 ms over each message.
+_NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
 
 
 def wait_for(condition, seconds=60):
@@ -97,7 +100,7 @@ def postgresql():
 class Orthanc:
     """It cannot bind to one address, so start it inside `loopback_only`."""
 
-    def __init__(self, folder, listener_port):
+    def __init__(self, folder, listener_port, **more):
         self.http_port, self.port = free_port(), free_port()
         self._config = folder / "orthanc.json"
         settings = {
@@ -109,15 +112,24 @@ class Orthanc:
             "RemoteAccessAllowed": False,
             "AuthenticationEnabled": False,
             "DicomModalities": {"drscreen": ["DRSCREEN", "127.0.0.1", listener_port]},
+            "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so"],
+            "SyncStorageArea": False,
+            **more,
         }
+        self.url = f"http://127.0.0.1:{self.http_port}/dicom-web"
         self._config.write_text(json.dumps(settings))
 
     def running(self):
-        return server([needs.program("Orthanc"), self._config], self.http_port)
+        return server([needs.program("Orthanc"), self._config], self.http_port, env=_NO_DELAY)
+
+    def add(self, *datasets):
+        for dataset in datasets:
+            self.call("/instances", encode(dataset))
 
     def call(self, path, body=None):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.http_port}{path}", body and json.dumps(body).encode()) as answer:
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        with opener.open(f"http://127.0.0.1:{self.http_port}{path}", data) as answer:
             return answer.read()
 
     def ids(self, level):
@@ -125,6 +137,33 @@ class Orthanc:
 
     def objects(self):
         return [dcmread(BytesIO(self.call(f"/instances/{key}/file"))) for key in self.ids("instances")]
+
+
+def dcmqrscp(folder, port, listener_port):
+    """DCMTK's archive, which takes JPEG and cannot convert it. Start it inside `loopback_only`."""
+    (folder / "archive").mkdir()
+    (folder / "dcmqrscp.cfg").write_text(
+        f"NetworkTCPPort = {port}\nMaxPDUSize = 131072\nMaxAssociations = 16\n"
+        f"HostTable BEGIN\ndrscreen = (DRSCREEN, 127.0.0.1, {listener_port})\nHostTable END\n"
+        "VendorTable BEGIN\nVendorTable END\n"
+        f"AETable BEGIN\nPACS {folder / 'archive'} RW (100, 1024mb) ANY\nAETable END\n"
+    )
+    return server([needs.program("dcmqrscp"), "+xy", "-xy", "-c", folder / "dcmqrscp.cfg"], port, env=_NO_DELAY)
+
+
+def storescp(folder, port, *options):
+    """Start it inside `loopback_only`."""
+    return server([needs.program("storescp"), "-od", folder, *options, str(port)], port, env=_NO_DELAY)
+
+
+def make_certificates(folder):
+    """NAME.pem and NAME.key for "ca", for "drscreen" and "pacs", which it signed, and for "stranger"."""
+    signed = ["-CA", folder / "ca.pem", "-CAkey", folder / "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    authority = ["-addext", "keyUsage=keyCertSign"]
+    for name, options in {"ca": authority, "drscreen": signed, "pacs": signed, "stranger": []}.items():
+        files = ["-out", folder / f"{name}.pem", "-keyout", folder / f"{name}.key"]
+        names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+        run(needs.program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-noenc", *names, *files, *options)
 
 
 def storescu(port, *files, called="DRSCREEN", options=("-xy",)):

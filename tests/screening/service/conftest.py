@@ -80,12 +80,13 @@ def make_service(pacs, grader, tmp_path, monkeypatch):
     monkeypatch.setattr(grade, "open_engine", lambda *_: grader.engine)
     made = []
 
-    def make(database_url=None, destinations=(), **listener):
+    def make(database_url=None, destinations=(), more=None, **listener):
         settings = Settings(
             data_dir=tmp_path / "var",
             database_url=database_url,
             listener=ListenerSettings(**{"port": free_port(), "quiet_seconds": 0, **listener}),
             destinations=destinations or [Destination(port=pacs.port)],
+            **(more or {}),
         )
         made.append(Service(settings))
         return made[-1]

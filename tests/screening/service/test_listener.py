@@ -4,6 +4,7 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -16,12 +17,12 @@ from screening.dicom import transfer
 from screening.dicom.scope import PHOTOGRAPH_CLASSES, WIDE_FIELD_CLASSES
 from screening.dicom.sender import connect
 from screening.dicom.statuses import OutageError, RefusedError
-from screening.service import listener
+from screening.service import listener, receiver
 from screening.service.listener import Listener
 from screening.store.tables import Instance
 from tests.support import camera, needs
 from tests.support.camera import photograph, save
-from tests.support.peers import loopback_only, run, storescu, wait_for
+from tests.support.peers import is_listening, loopback_only, run, storescu, wait_for
 
 OP = uid.OphthalmicPhotography8BitImageStorage
 
@@ -249,3 +250,71 @@ def test_a_transfer_that_breaks_off_keeps_its_study_from_being_cleared(
     assert (service.standing().result.outcome, service.standing().state, pacs.stored) == ("inconclusive", "waiting", [])
     service.work(lost)
     assert pacs.outcomes() == ["refer"]
+
+
+@pytest.mark.parametrize(
+    "sop_class", ["1.2.276.0.75.2.2.42.6", "1.2.840.10008.5.1.4.1.1.6", "1.2.840.10008.5.1.4.1.1.999"]
+)
+def test_private_retired_and_future_classes_are_accepted(make_service, sop_class):
+    service = make_service()
+    with listening(service) as port, association(port, classes=[sop_class]) as store:
+        store(photograph("black", None, SOPClassUID=sop_class))
+    assert len(stored(service)) == 1
+
+
+def test_a_scan_over_the_limit_blocks_neither_its_sender_nor_its_study(make_service, pacs, monkeypatch):
+    monkeypatch.setattr(transfer, "MAX_BYTES", 2**20)
+    service, volume = make_service(), uid.OphthalmicTomographyImageStorage
+    with listening(service) as port, association(port, classes=[volume]) as store:
+        store(photograph(camera.pixels("black"), "L", SOPClassUID=volume))
+    service.work(photograph("healthy", "L"), photograph("healthy", "R"))
+    assert pacs.outcomes() == ["not_referable"]
+
+
+def test_past_the_memory_cap_a_sender_is_told_to_try_again(make_service, pacs, monkeypatch):
+    service, large = make_service(), photograph(camera.pixels("diseased"), "L")
+    with listening(service) as port, association(port) as store:
+        with monkeypatch.context() as patch, pytest.raises(OutageError, match="A700"):
+            patch.setattr(receiver, "MAX_BYTES_IN_FLIGHT", 2**20)
+            store(large)
+        service.work(photograph("healthy", "L"), photograph("healthy", "R"))
+        store(large)
+    service.work()
+    assert pacs.outcomes() == ["refer"]
+
+
+def test_port_probes_use_up_no_association(make_service, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_ASSOCIATIONS", 2)
+    with listening(make_service()) as port:
+        assert all(is_listening(port) for _ in range(10))
+        with association(port), association(port), pytest.raises(OutageError, match="rejected"), association(port):
+            pass
+
+
+def test_overlapping_senders_lose_and_double_nothing(make_service, database_url, tmp_path):
+    files = [save(tmp_path / f"{n}.dcm", photograph("black", "L", f"1.{n % 2}")) for n in range(6)]
+    service = make_service(database_url)
+    with listening(service) as port, ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: storescu(port, *files), range(4)))
+    assert sorted(stored(service)) == sorted(service.site.spool.root.rglob("*.dcm"))
+    assert len(stored(service)) == 6
+
+
+def test_tls_admits_only_a_certificate_that_our_authority_signed(make_service, certificates, tmp_path):
+    def send(*identity):
+        storescu(port, file, options=["-xy", *identity, "+cf", certificates / "ca.pem"] if identity else ["-xy"])
+
+    def named(name):
+        return "+tls", certificates / f"{name}.key", certificates / f"{name}.pem"
+
+    _, key, certificate = named("drscreen")
+    service = make_service(tls={"certificate": certificate, "key": key, "ca": certificates / "ca.pem"})
+    file = save(tmp_path / "a.dcm", photograph("healthy", "L"))
+    # A caller that never shakes hands must not keep the others waiting.
+    with listening(service) as port, socket.create_connection(("127.0.0.1", port)):
+        for identity in (named("stranger"), ["+tla"], []):
+            with pytest.raises(AssertionError, match="Association"):
+                send(*identity)
+        assert stored(service) == []
+        send(*named("pacs"))
+    assert len(stored(service)) == 1
