@@ -56,7 +56,7 @@ class DimseArchive(Archive):
                 associated(
                     self.source,
                     self._ae_title,
-                    _contexts(gets=gets),
+                    proposed_contexts(gets=gets),
                     handlers=Receiver(self.site).handlers,
                     receives=(*GET_CLASSES, *GET_COMPANIONS) if gets else (),
                     patience=PATIENCE_SECONDS,
@@ -115,7 +115,7 @@ class DimseArchive(Archive):
         return problem
 
 
-def _contexts(*, gets: bool) -> list[PresentationContext]:
+def proposed_contexts(*, gets: bool) -> list[PresentationContext]:
     contexts = [build_context(model, list(OUTPUT_SYNTAXES)) for model in (FIND, MOVE, *([GET] if gets else []))]
     if gets:
         # A context for each syntax, so that the PACS can send each object as it holds it.

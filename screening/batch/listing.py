@@ -20,7 +20,8 @@ _NO_IMAGES = {"SR", "KO", "PR", "SEG", "REG", "AR", "SRF", "KER", "LEN", "VA", "
 _NEAR_THE_EYE = re.compile(
     "EYE|RETIN|FUND|MACUL|OPTIC|OCUL|ORBIT|FOVEA|HEAD|AUGE|OEIL|OJO|OOG|OCCH|OLHO", re.IGNORECASE
 )
-_SERIES_KEYS = ("SeriesInstanceUID", "Modality", "BodyPartExamined", "NumberOfSeriesRelatedInstances")
+INSTANCE_KEYS = ("SOPInstanceUID", "SOPClassUID")
+SERIES_KEYS = ("SeriesInstanceUID", "Modality", "BodyPartExamined", "NumberOfSeriesRelatedInstances")
 
 
 class Wanted(NamedTuple):
@@ -70,7 +71,7 @@ def still_wanted(site: Site, study_uid: str, objects: dict[str, Wanted]) -> tupl
 
 def _series_of(archive: Archive, study: Dataset, modalities: set[str]) -> tuple[list[Dataset], bool]:
     """The study's series, and whether some that matter may be missing from the list."""
-    keys = {"StudyInstanceUID": text(study, "StudyInstanceUID"), **dict.fromkeys(_SERIES_KEYS, "")}
+    keys = {"StudyInstanceUID": text(study, "StudyInstanceUID"), **dict.fromkeys(SERIES_KEYS, "")}
     answer, count = archive.find(Level.SERIES, keys), number(study, "NumberOfStudyRelatedSeries")
     found, is_short = list(answer.found), bool(answer.cut) or len(answer.found) < count
     if is_short and modalities:
@@ -87,7 +88,7 @@ def _series_of(archive: Archive, study: Dataset, modalities: set[str]) -> tuple[
 
 def _list_series(archive: Archive, study_uid: str, series: Dataset) -> dict[str, Wanted]:
     series_uid = text(series, "SeriesInstanceUID")
-    keys = {"StudyInstanceUID": study_uid, "SeriesInstanceUID": series_uid, "SOPInstanceUID": "", "SOPClassUID": ""}
+    keys = {"StudyInstanceUID": study_uid, "SeriesInstanceUID": series_uid, **dict.fromkeys(INSTANCE_KEYS, "")}
     answer = archive.find(Level.IMAGE, keys)
     classes = {text(match, "SOPInstanceUID"): text(match, "SOPClassUID") for match in answer.found}
     uids = [uid for uid, sop_class in classes.items() if uid and is_photograph_class(sop_class)]

@@ -2,7 +2,6 @@
 
 import errno
 import shutil
-import socket
 import tempfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from screening.engines.choice import open_engine
 from screening.errors import ConfigError
 from screening.grading import require_serving
 from screening.model.bundle import Bundle
+from screening.network.door import open_door
 from screening.service.models import Models
 from screening.settings.values import ServerTls
 from screening.store.database import FILE_NAME, Database
@@ -78,11 +78,12 @@ def door(host: str, port: int, tls: ServerTls | None, *, running: bool) -> str:
         tls.for_server()
     where = f"{host}:{port}" + (" with TLS" if tls else "")
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE and running:
+        open_door(host, port).close()
+    except ConfigError as error:
+        code = getattr(error.__cause__, "errno", 0)
+        if code == errno.EADDRINUSE and running:
             return f"serve is listening on {where}"
         advice = {errno.EADDRINUSE: "choose another port", errno.EACCES: "choose a port above 1023"}
-        cause = advice.get(error.errno or 0, "give one of this machine's addresses as host")
-        raise ConfigError(f"cannot listen on {where}: {error.strerror}; {cause}") from error
+        cause = advice.get(code, "give one of this machine's addresses as host")
+        raise ConfigError(f"{error}; {cause}") from error
     return f"{where} is free"

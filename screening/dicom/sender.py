@@ -12,6 +12,7 @@ from pynetdicom import AE, _config, build_context, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
+from screening.dicom.contexts import COMMITMENT
 from screening.dicom.statuses import OutageError, RefusedError, UnreachableError, require_stored
 from screening.errors import ConfigError
 from screening.release import NAME, VERSION
@@ -61,9 +62,10 @@ def tune_socket(event: evt.Event) -> None:
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def output_contexts() -> list[PresentationContext]:
+def output_contexts(*, commitment: bool = False) -> list[PresentationContext]:
     """A context for each pair, so that refusing one class leaves the others."""
-    return [build_context(sop_class, syntax) for sop_class in OUTPUT_CLASSES for syntax in OUTPUT_SYNTAXES]
+    contexts = [build_context(sop_class, syntax) for sop_class in OUTPUT_CLASSES for syntax in OUTPUT_SYNTAXES]
+    return [*contexts, build_context(COMMITMENT, list(OUTPUT_SYNTAXES))] if commitment else contexts
 
 
 @contextmanager

@@ -7,11 +7,10 @@ from io import BytesIO
 
 import httpx2
 from pydicom import dcmread
-from pynetdicom import build_context, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 
 from screening.dicom import sender
-from screening.dicom.contexts import COMMITMENT
 from screening.network.http import client_for
 from screening.network.senders import post_bundle, send_hl7, stow
 from screening.reports.outputs import encode
@@ -45,9 +44,7 @@ class Channel(ExitStack):
 
     @cached_property
     def association(self) -> Association:
-        contexts = sender.output_contexts()
-        if self.destination.commitment:
-            contexts.append(build_context(COMMITMENT, list(sender.OUTPUT_SYNTAXES)))
+        contexts = sender.output_contexts(commitment=self.destination.commitment)
         handlers: list[evt.EventHandlerType] = [(evt.EVT_N_EVENT_REPORT, commitment.on_result, [self._site])]
         ae_title = self._site.settings.listener.ae_title
         return self.enter_context(sender.associated(self.destination, ae_title, contexts, handlers=handlers))

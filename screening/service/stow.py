@@ -17,7 +17,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from screening.dicom.statuses import Answer
-from screening.errors import ConfigError, UnreadableError
+from screening.errors import UnreadableError
+from screening.network.door import open_door
 from screening.network.multipart import Part, PartReader
 from screening.network.senders import DICOM_JSON
 from screening.service import intake
@@ -56,11 +57,7 @@ class StowService:
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until SIGTERM, or until `server.should_exit` is set."""
         host, port = self._settings.host, self._settings.port
-        try:
-            door = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        except OSError as error:
-            raise ConfigError(f"cannot listen for STOW-RS on {host}:{port}: {error.strerror}") from error
-        with door, intake.holding(self._site, self._studies_in_flight):
+        with open_door(host, port) as door, intake.holding(self._site, self._studies_in_flight):
             door.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             log.info("listening for STOW-RS on %s:%d%s", host, port, PATH)
             on_ready()

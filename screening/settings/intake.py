@@ -5,7 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
-from screening.settings.values import AeTitle, Host, Name, Port, Seconds, Section, ServerTls, is_loopback
+from screening.settings.values import AeTitle, Host, Name, OneOrMany, Port, Seconds, Section, ServerTls, is_loopback
+
+Patterns = Annotated[tuple[str, ...], OneOrMany]
 
 
 def _check_character_set(terms: str) -> str:
@@ -86,9 +88,9 @@ class StowSettings(Section):
 class Selection(Section):
     """Lists hold patterns with * and ?, in any case. An empty list selects everything."""
 
-    senders: tuple[str, ...] = ()
-    stations: tuple[str, ...] = ()
-    descriptions: tuple[str, ...] = ()
-    exclude_descriptions: tuple[str, ...] = ()
+    senders: Patterns = ()
+    stations: Patterns = ()
+    descriptions: Patterns = ()
+    exclude_descriptions: Patterns = ()
     min_patient_age: int = Field(0, ge=0)
     max_study_age_days: int | None = Field(None, ge=0)

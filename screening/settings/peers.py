@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, field_validator, model_validator
 
 from screening.findings import OutputKind
-from screening.settings.values import AeTitle, Host, Name, Port, Section, Tls, is_loopback
+from screening.settings.values import AeTitle, Folded, Host, Name, OneOrMany, Port, Section, Tls, is_loopback
 
 
 class Protocol(StrEnum):
@@ -48,6 +48,10 @@ def _check_cron(expression: str) -> str:
     return expression
 
 
+def _without_prefix(value: Any) -> Any:
+    return value.removeprefix("c_") if isinstance(value, str) else value
+
+
 def _switch(value: Any) -> Any:
     """`tls = true` stands for a table with no keys."""
     return ({} if value else None) if isinstance(value, bool) else value
@@ -55,7 +59,7 @@ def _switch(value: Any) -> Any:
 
 class Peer(Section):
     name: Name = "pacs"
-    protocol: Protocol = Protocol.DICOM
+    protocol: Annotated[Protocol, Folded] = Protocol.DICOM
     ae_title: AeTitle = "PACS"
     host: Host = "127.0.0.1"
     port: Port = 4242
@@ -79,6 +83,8 @@ class Peer(Section):
                 raise ValueError(f"{key} is only for protocol {' or '.join(sorted(_ONLY_FOR[key]))}")
         if self.protocol in _HTTP and not self.url:
             raise ValueError(f"protocol {self.protocol} needs a url")
+        if self.protocol is Protocol.HL7 and "port" not in self.model_fields_set:
+            raise ValueError("protocol hl7 needs a port")
         credentials = [value for value in (self.token, self.token_file, self.username) if value]
         if len(credentials) > 1 or bool(self.username) != bool(self.password):
             raise ValueError("give one of token, token_file, or username with password")
@@ -93,8 +99,8 @@ class Peer(Section):
 
 class Destination(Peer):
     # An HL7 or FHIR destination always gets the result, with the PDF in it if that is listed.
-    outputs: tuple[OutputKind, ...] = tuple(OutputKind)
-    release: Release = Release.AUTOMATIC
+    outputs: Annotated[tuple[Annotated[OutputKind, Folded], ...], OneOrMany] = tuple(OutputKind)
+    release: Annotated[Release, Folded] = Release.AUTOMATIC
     commitment: bool = False
     # For an archive that cannot file other character sets beside its own.
     utf8: bool = False
@@ -114,8 +120,8 @@ class Destination(Peer):
 
 
 class Source(Peer):
-    retrieve: Literal["auto", "get", "move"] = "auto"
-    modalities: tuple[str, ...] = Field(("OP", "XC"), min_length=1)
+    retrieve: Annotated[Literal["auto", "get", "move"], BeforeValidator(_without_prefix), Folded] = "auto"
+    modalities: Annotated[tuple[str, ...], OneOrMany] = Field(("OP", "XC"), min_length=1)
     schedule: Annotated[str, AfterValidator(_check_cron)] | None = None
     look_back_days: int = Field(14, ge=0, le=3650)
     max_requests_per_second: float | None = Field(None, gt=0)

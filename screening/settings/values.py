@@ -3,9 +3,9 @@
 import re
 import ssl
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from screening.errors import ConfigError
 
@@ -19,6 +19,15 @@ def _check_ae_title(title: str) -> str:
         raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
     return title
 
+
+def _fold(value: Any) -> Any:
+    return re.sub(r"[ -]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+# For a choice, which may be typed in any case, with a space or hyphen for an underscore.
+Folded = BeforeValidator(_fold)
+# For a list, of which one value may be given bare.
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 AeTitle = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_check_ae_title)]
 Host = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

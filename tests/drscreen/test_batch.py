@@ -39,7 +39,7 @@ def orthanc(tmp_path_factory):
 def configure(orthanc, tmp_path):
     def written(source="", destination="", top=""):
         peer = f"port = {orthanc.port}\n"
-        listener = f"[listener]\nport = {orthanc.listener_port}\n"
+        listener = f"[web]\nport = {free_port()}\n[listener]\nport = {orthanc.listener_port}\n"
         text = f"{top}\n{listener}[[sources]]\n{peer}{source}\n[[destinations]]\n{peer}{destination}\n"
         (tmp_path / "site.toml").write_text(text)
         return tmp_path / "site.toml"
@@ -125,6 +125,7 @@ def test_check_says_what_to_mend(orthanc, pacs_without_pdf, tmp_path):
     closed = free_port()
     (tmp_path / "site.toml").write_text(f"""
         model = "nowhere"
+        web = {{port = {free_port()}}}
         database_url = "postgresql+psycopg://user:secret@127.0.0.1:{closed}/drscreen"
         broker_url = "redis://:secret@127.0.0.1:{closed}/0"
         sources = [{{port = {orthanc.port}, retrieve = "move"}}]

@@ -31,6 +31,24 @@ def test_paths_count_from_the_file(load, tmp_path):
     assert load("").data_dir == tmp_path / "var"
 
 
+def test_certificates_count_from_the_file_too(load, tmp_path):
+    settings = load(
+        '[listener.tls]\ncertificate = "a.pem"\n[[sources]]\ntls = {ca = "ca.pem"}\n[[destinations]]\ntls = true'
+    )
+    assert (settings.listener.tls.certificate, settings.sources[0].tls.ca) == (tmp_path / "a.pem", tmp_path / "ca.pem")
+    assert settings.destinations[0].tls
+
+
+def test_choices_may_be_typed_in_any_case_and_one_value_needs_no_list(load):
+    settings = load(
+        '[selection]\nstations = "ROOM1"\n[[sources]]\nprotocol = "DICOM"\nretrieve = "C-MOVE"\nmodalities = "op"\n'
+        '[[destinations]]\nrelease = "After review"\noutputs = ["PDF", "heat-map"]'
+    )
+    (source,), (destination,) = settings.sources, settings.destinations
+    assert (settings.selection.stations, source.retrieve, source.modalities) == (("ROOM1",), "move", ("OP",))
+    assert (destination.release, destination.outputs) == ("after_review", ("pdf", "heat_map"))
+
+
 def test_the_example_loads_and_shows_the_defaults():
     example = load_settings(Path(__file__).parents[2] / "deploy/drscreen.toml")
     assert example.listener == Settings().listener
@@ -52,6 +70,18 @@ def test_the_example_loads_and_shows_the_defaults():
         ("[[destinations]]\n[[destinations]]", "a name of its own"),
         ('[[destinations]]\noutputs = ["fax"]', "destinations.1.outputs.1"),
         ("data_dir = var", "line 1"),
+        ('time_zone = "Middle/Earth"', "time_zone"),
+        ('[stow]\nhost = "0.0.0.0"', "needs a list of senders and TLS"),
+        ('[stow]\nallowed_senders = [{name = "a", token = "short"}]', "at least 20"),
+        ('[listener.tls]\nkey = "a.key"', "listener.tls.certificate"),
+        ('[[destinations]]\nurl = "http://127.0.0.1/fhir"', "url is only for protocol dicomweb or fhir"),
+        ('[[destinations]]\nprotocol = "fhir"', "needs a url"),
+        ('[[destinations]]\nprotocol = "hl7"', "needs a port"),
+        ('[[destinations]]\nprotocol = "fhir"\nurl = "http://ehr.example"\ntoken = "t"', "https://"),
+        ('[[destinations]]\nprotocol = "fhir"\nurl = "https://a:b@ehr.example"', "no credentials"),
+        ('[[destinations]]\nrelease = "later"', "after_review"),
+        ('[[sources]]\nschedule = "2am"', "not cron syntax"),
+        ('[[sources]]\nprotocol = "hl7"\nport = 1', "dicom or dicomweb"),
     ],
 )
 def test_a_mistake_is_named(load, text, message):

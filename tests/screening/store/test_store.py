@@ -3,14 +3,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text, update
+from sqlalchemy import create_engine, select, text, update
 
 from screening.errors import ConfigError
 from screening.store import jobs
-from screening.store.database import Database
-from screening.store.tables import Base, Job, JobKind, Study
+from screening.store.database import FILE_NAME, Database, alembic_config
+from screening.store.tables import Base, Job, JobKind, Seen, Study
 
 
 @pytest.fixture
@@ -35,6 +36,31 @@ def expire_leases(database):
 def test_the_migrations_build_the_schema(database):
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_first_release_database_keeps_its_work_and_knows_what_it_has_seen(database_url, tmp_path):
+    engine, config = create_engine(database_url or f"sqlite:///{tmp_path / FILE_NAME}"), alembic_config()
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "001")
+        for row in (
+            "studies VALUES (1, '1.2', 'P1', '', 'Name', 'A1', '20270102', 0)",
+            "instances VALUES (1, 1, '2.1', 'P1', '', 'left', 'CAMERA', 0, 'a', 'a.dcm', false, NULL, NULL)",
+            "instances VALUES (2, 1, '2.1', 'P1', '', 'left', 'CAMERA', 0, 'b', 'b.dcm', false, NULL, NULL)",
+            "instances VALUES (3, 1, '2.2', 'P1', '', 'right', 'CAMERA', 0, 'c', 'c.dcm', true, NULL, NULL)",
+            "reports VALUES (1, 1, 'f', 'refer', false, '{\"images\": []}', 0, 1, 0)",
+            "outputs VALUES (1, 1, 'sr', '3.1', 'd.dcm')",
+            "deliveries VALUES (1, 1, 'pacs', 'pending', NULL, NULL)",
+            "jobs VALUES (1, 1, 'deliver', 'pacs', 0, 0, NULL, 0, 0, 0, false, NULL)",
+        ):
+            connection.exec_driver_sql(f"INSERT INTO {row}")
+    engine.dispose()
+    database = Database(database_url, tmp_path)
+    with database.reading() as session:
+        assert set(session.execute(select(Seen.sop_instance_uid, Seen.own))) == {("2.1", False), ("3.1", True)}
+        assert jobs.destinations_with_work(session) == ["pacs"]
+    assert database.is_current()
+    database.engine.dispose()
 
 
 def test_a_database_from_a_later_release_is_left_alone(database, database_url, tmp_path):
