@@ -1,5 +1,6 @@
 """`drscreen check`."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -26,6 +27,9 @@ def run_check(config: Path | None) -> int:
     """Returns the exit status."""
     settings = load_settings(config)
     configure_logging("DEBUG" if settings.log_level == "DEBUG" else "CRITICAL")
+    if settings.log_level != "DEBUG":
+        # Each failure gets a line of our own.
+        logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
     _show("configuration", True, f"{config or 'the defaults'}, time zone {settings.zone}")
     failures = 0
     # Peers are tried together, since each that is away takes its time-out.

@@ -79,11 +79,15 @@ class DimseArchive(Archive):
             raise UnreachableError(f"{self.source.where} does not offer Study Root C-FIND to {self._ae_title}")
         found, status = [], None
         for answer, match in association.send_c_find(_identifier(level, keys), FIND, priority=_LOW_PRIORITY):
-            if (status := answer.get("Status")) in _PENDING and match:
+            if (status := answer.get("Status")) in _PENDING:
                 found.append(match)
         if status is None:
             raise OutageError(f"{self.source.where} did not answer C-FIND; check that it knows {self._ae_title}")
-        return Matches(found, f"C-FIND status {status:04X}" if status else None)
+        readable = [match for match in found if match is not None]
+        cut = (
+            f"C-FIND status {status:04X}" if status else "a match is unreadable" if len(readable) < len(found) else None
+        )
+        return Matches(readable, cut)
 
     def _retrieve(self, target: Target, attempt: int) -> str | None:
         level = Level.IMAGE if target.instance else Level.SERIES if target.series else Level.STUDY

@@ -5,7 +5,9 @@ from pydicom import dcmread, uid
 from sqlalchemy import select
 
 from screening.batch.search import Wish
+from screening.checks import peers as checks
 from screening.config import Destination, Source
+from screening.errors import ConfigError
 from screening.service.listener import Listener
 from screening.store.tables import Instance
 from tests.support import camera, peers
@@ -93,3 +95,14 @@ def test_dcmqrscp_gives_its_fundus_studies_only(orthanc, make_service, pacs, tmp
         summary = screen(service, Source(port=port, retrieve=way))
     assert (summary.failures, summary.problems) == ({}, [])
     assert (counts(summary), pacs.outcomes()) == ({"found": 1, "screened": 1, "referred": 1}, ["refer"])
+
+
+def test_a_pacs_with_no_address_for_us_is_told_apart_from_one_that_is_away(orthanc, make_service, tmp_path):
+    service, port = make_service(ae_title="UNLISTED"), free_port()
+    source = Source(port=port, retrieve="move")
+    assert "cannot reach" in screen(service, source).problems[0]
+    with peers.dcmqrscp(tmp_path, port, 1):
+        peers.storescu(port, save(tmp_path / "a.dcm", photograph("black", "L", "1.1")), called="PACS")
+        assert "A801; register UNLISTED" in screen(service, source).failures["1.1"]
+        with pytest.raises(ConfigError, match="register UNLISTED"):
+            checks.source(service.site, source)
