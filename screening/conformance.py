@@ -75,7 +75,7 @@ def renewed(statement: str) -> str:
 
 
 def _proposals(proposed: list[PresentationContext]) -> str:
-    syntaxes = defaultdict(list)
+    syntaxes: dict[UID, list[UID]] = defaultdict(list)
     for context in proposed:
         syntaxes[UID(context.abstract_syntax or "")] += context.transfer_syntax
     names = {

@@ -4,7 +4,7 @@ import json
 import socket
 import ssl
 
-from screening.batch.archive import Level, Target
+from screening.batch.archive import Level
 from screening.batch.dimse import GET, DimseArchive
 from screening.batch.run import open_archive
 from screening.batch.schedule import next_run
@@ -19,7 +19,6 @@ from screening.network.http import exchange, json_of
 from screening.network.multipart import DICOM
 from screening.network.senders import post_bundle
 from screening.records.fhir import MEDIA_TYPE
-from screening.reports.identity import new_uid
 from screening.service.channel import Channel
 from screening.service.site import Site
 from screening.settings.peers import Destination, Peer, Protocol, Release, Source
@@ -59,9 +58,6 @@ def source(site: Site, origin: Source) -> str:
             raise ConfigError(f"{origin.where} refuses our query ({answer.cut}); allow us to query it")
         if way == "C-MOVE":
             _can_call_back(site.settings, origin, "C-MOVE")
-            # Of a study that does not exist. Most archives check the destination first.
-            if "A801" in (problem := archive.retrieve(Target(new_uid()), 0) or ""):
-                raise ConfigError(problem)
     when = next_run(origin, now)
     schedule = f"next run {when:%Y-%m-%d %H:%M %Z}" if when else "no schedule"
     return f"{origin.where} answers queries; studies come by {way}; {schedule}"

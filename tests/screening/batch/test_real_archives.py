@@ -5,9 +5,7 @@ from pydicom import dcmread, uid
 from sqlalchemy import select
 
 from screening.batch.search import Wish
-from screening.checks import peers as checks
 from screening.config import Destination, Source
-from screening.errors import ConfigError
 from screening.service.listener import Listener
 from screening.store.tables import Instance
 from tests.support import camera, peers
@@ -104,5 +102,3 @@ def test_a_pacs_with_no_address_for_us_is_told_apart_from_one_that_is_away(ortha
     with peers.dcmqrscp(tmp_path, port, 1):
         peers.storescu(port, save(tmp_path / "a.dcm", photograph("black", "L", "1.1")), called="PACS")
         assert "A801; register UNLISTED" in screen(service, source).failures["1.1"]
-        with pytest.raises(ConfigError, match="register UNLISTED"):
-            checks.source(service.site, source)
