@@ -21,6 +21,7 @@ _OPACITY = (0.0, 0.0, 0.55, 0.62, 0.68)
 _LEVELS = np.linspace(0, 1, 256)
 _COLOUR_TABLE = np.stack([np.interp(_LEVELS, _STOPS, channel) for channel in _COLOURS.T], axis=-1).astype(np.uint8)
 _OPACITY_TABLE = np.interp(_LEVELS, _STOPS, _OPACITY).astype(np.float32)
+_LAST_CLEAR_LEVEL = int(np.flatnonzero(_OPACITY_TABLE)[0]) - 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class View:
     def _heat_over(self, photograph: Pixels) -> NDArray[np.float32]:
         heat = cv2.resize(self.heat, photograph.shape[:2], interpolation=cv2.INTER_CUBIC)
         # The map is coarse, and would spill over the field's edge.
-        heat[photograph[..., 0] < 4] = 0
+        heat *= cv2.extractChannel(photograph, 0) >= 4
         return cast(NDArray[np.float32], heat)
 
 
@@ -64,10 +65,15 @@ def preview(field: Field) -> bytes:
 
 def paint(background: Pixels, heat: NDArray[np.float32]) -> Pixels:
     """Tint `background` by a heat map of the same size. Weak values leave it untouched."""
-    levels = _levels(heat)
-    opacity = cv2.LUT(levels, _OPACITY_TABLE)
-    colours = cv2.applyColorMap(levels, _COLOUR_TABLE[:, None])
-    return cast(Pixels, cv2.blendLinear(colours, background, opacity, 1 - opacity))
+    levels, painted = _levels(heat), background.copy()
+    # Most of a photograph, and all of a healthy one, has no tint.
+    left, top, width, height = cv2.boundingRect((levels > _LAST_CLEAR_LEVEL).view(np.uint8))
+    if width:
+        box = np.s_[top : top + height, left : left + width]
+        opacity = cv2.LUT(levels[box], _OPACITY_TABLE)
+        colours = cv2.applyColorMap(levels[box], _COLOUR_TABLE[:, None])
+        painted[box] = cv2.blendLinear(colours, background[box], opacity, 1 - opacity)
+    return painted
 
 
 def _levels(heat: NDArray[np.float32]) -> NDArray[np.uint8]:

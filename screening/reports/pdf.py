@@ -1,6 +1,7 @@
 """The one-page report for clinicians, and its Encapsulated PDF object."""
 
 from collections import Counter
+from hashlib import sha256
 from io import BytesIO
 
 import simplejpeg
@@ -10,7 +11,6 @@ from pydicom import Dataset
 from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
 from reportlab import rl_config
 from reportlab.lib.pagesizes import A4
-from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
 from screening.dicom.header import text
@@ -176,8 +176,21 @@ def _fate(image: ImageResult) -> str:
     return f"at grade {image.grade:d}" + (f", though poor: {image.warning}" if image.warning else "")
 
 
+class _Jpeg:
+    """ReportLab embeds it as it is. Its ImageReader would decode the picture, only to give it a name."""
+
+    def __init__(self, stream: bytes) -> None:
+        self._stream = stream
+
+    def __str__(self) -> str:
+        return sha256(self._stream).hexdigest()
+
+    def jpeg_fh(self) -> BytesIO:
+        return BytesIO(self._stream)
+
+
 def _picture(page: Page, jpeg: bytes, x: float, y: float, side: float, caption: str) -> None:
-    page.canvas.drawImage(ImageReader(BytesIO(jpeg)), x, _PAGE_HEIGHT - y - side, side, side)
+    page.canvas.drawImage(_Jpeg(jpeg), x, _PAGE_HEIGHT - y - side, side, side)
     page.text(x, y + side + 11, caption, 8, _GREY)
 
 

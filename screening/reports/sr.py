@@ -35,7 +35,8 @@ def structured_report(report: Report) -> Dataset:
     document = sr.ComprehensiveSR(
         evidence=[placeholder(report.subject), *report.citable(report.photographs)],
         record_evidence=False,
-        content=content[0],
+        # highdicom copies its content and searches it four times, which takes far longer than making it.
+        content=_stand_in(),
         series_instance_uid=new_uid(),
         series_number=SERIES_NUMBER,
         series_description=report.series_description("DR result"),
@@ -52,10 +53,17 @@ def structured_report(report: Report) -> Dataset:
         coding_schemes=[CodingSchemeIdentificationItem(codes.PRIVATE_SCHEME, name="drscreen screening codes")],
         **equipment(),
     )
+    document.update(content[0])
     stamp(document, report.subject, report.issued)
     if signed:
         document.VerifyingObserverSequence[0].VerificationDateTime = f"{signed.at:%Y%m%d%H%M%S%z}"
     return document
+
+
+def _stand_in() -> sr.ContainerContentItem:
+    root = sr.ContainerContentItem(codes.DOCUMENT)
+    root.ContentSequence = sr.ContentSequence()
+    return root
 
 
 def _eye_group(report: Report, eye: Eye | None) -> Group:
