@@ -60,6 +60,16 @@ def tune_socket(event: evt.Event) -> None:
     connection.socket.settimeout(event.assoc.network_timeout)
     # Delayed acknowledgements would cost about 40 ms an object.
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # This public method would read 4 KiB at a time.
+    connection.recv = partial(_receive, connection.socket)  # type: ignore[method-assign]
+
+
+def _receive(connection: socket.socket, nr_bytes: int) -> bytearray:
+    """So many bytes, or fewer if the peer closes. Memory is taken as they arrive, whatever length was claimed."""
+    received = bytearray()
+    while len(received) < nr_bytes and (more := connection.recv(min(nr_bytes - len(received), 2 * MAX_PDU_BYTES))):
+        received += more
+    return received
 
 
 def output_contexts(*, commitment: bool = False) -> list[PresentationContext]:

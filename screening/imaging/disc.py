@@ -13,6 +13,9 @@ from screening.imaging.decode import Decoded, Pixels
 from screening.imaging.rim import largest_contour, without_notes
 from screening.imaging.surroundings import is_crowded
 
+# Every caller works on many photographs at once, and OpenCV's own threads would only spin between its calls.
+cv2.setNumThreads(1)
+
 _THUMBNAIL = 512
 # Levels by which the field must differ from the margin; JPEG noise in a margin stays below this.
 _CONTRAST = 8

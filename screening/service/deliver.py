@@ -62,7 +62,8 @@ class DeliverStage:
             self._record(to.name, answers, DeliveryState.UNCOMMITTED if to.commitment else DeliveryState.DELIVERED)
         awaiting = to.commitment or len(answers) < len(owed)
         asked = awaiting and self._ask_to_commit(channel, lease)
-        with self.site.database.writing() as session:
+        # The answers are on disk, so a job that a power cut brings back sends nothing again.
+        with self.site.database.writing(synced=False) as session:
             jobs.finish(session, lease, again_at=time.time() + commitment.ASK_AGAIN_SECONDS if asked else None)
 
     def _send(self, channel: Channel, output: Output) -> RefusedError | None:

@@ -22,7 +22,7 @@ from screening.service.arrival import Arrival, lost_photograph
 from screening.service.periodic import every
 from screening.service.site import Site
 from screening.store import jobs
-from screening.store.database import upsert
+from screening.store.database import Upsert
 from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, Study
 
 _WATCH_SECONDS = 0.2
@@ -67,6 +67,13 @@ _KNOWN = select(
     .scalar_subquery(),
 )
 _HOLDERS = select(Instance.study_id).where(Instance.sop_instance_uid == _OBJECT).distinct()
+# The update also locks the study against other senders.
+_ENTER_STUDY = Upsert(
+    Study,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=["uid"], set_={"background": insert.excluded.background}
+    ).returning(Study.id),
+)
 
 
 def receive(site: Site, data: bytes, sender: str, *, select: bool = False, cut: Cut | None = None) -> str:
@@ -168,13 +175,8 @@ def _add_instance(
 ) -> bool:
     """False if another sender has stored the same bytes meanwhile."""
     header, now = arrival.header, time.time()
-    # The update also locks the study against other senders.
-    study_id = session.scalars(
-        upsert(session, Study)
-        .values(uid=header.study_instance_uid, received_at=now, background=background, **arrival.study_details)
-        .on_conflict_do_update(index_elements=["uid"], set_={"background": background})
-        .returning(Study.id)
-    ).one()
+    study = {"uid": header.study_instance_uid, "received_at": now, "background": background}
+    study_id: int = _ENTER_STUDY(session, study | arrival.study_details).scalar_one()
     known = _ask(session, arrival, digest)
     if known.stored:
         return False

@@ -9,17 +9,30 @@ from collections.abc import Mapping
 from io import BytesIO
 
 from pydicom import Dataset, FileMetaDataset, uid
-from sqlalchemy import delete, exists, select
+from sqlalchemy import bindparam, delete, exists, select
 from sqlalchemy.orm import Session
 
 from screening.findings import Finding, Status
 from screening.service.site import Site
 from screening.store import jobs
-from screening.store.database import upsert
+from screening.store.database import Upsert
 from screening.store.tables import Instance, JobKind, Seen, Study
 
 # In place of a stand-in's digest, before its UID.
 _STAND_IN = "missing "
+_NOTE = Upsert(
+    Seen,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=["study_uid", "sop_instance_uid"],
+        set_={name: insert.excluded[name] for name in ("own", "missing", "passed_over_by")},
+        where=Seen.missing.is_not(None),
+    ),
+)
+_WITHOUT_STAND_IN = select(Seen).where(
+    Seen.study_uid == bindparam("study_uid"),
+    Seen.missing.is_not(None),
+    ~exists().where(Instance.study_id == bindparam("study_id"), Instance.sop_instance_uid == Seen.sop_instance_uid),
+)
 
 
 def note(
@@ -33,13 +46,7 @@ def note(
 ) -> None:
     """Enter an object. One that has arrived is never entered as missing again."""
     values = {"own": own, "missing": missing, "passed_over_by": passed_over_by}
-    session.execute(
-        upsert(session, Seen)
-        .values(study_uid=study_uid, sop_instance_uid=sop_instance_uid, **values)
-        .on_conflict_do_update(
-            index_elements=["study_uid", "sop_instance_uid"], set_=values, where=Seen.missing.is_not(None)
-        )
-    )
+    _NOTE(session, {"study_uid": study_uid, "sop_instance_uid": sop_instance_uid, **values})
 
 
 def note_missing(
@@ -55,10 +62,7 @@ def note_missing(
 
 def add_stand_ins(site: Site, session: Session, study_id: int, study_uid: str) -> bool:
     """For each missing photograph that has none. Returns whether there was any."""
-    present = exists().where(Instance.study_id == study_id, Instance.sop_instance_uid == Seen.sop_instance_uid)
-    missing = session.scalars(
-        select(Seen).where(Seen.study_uid == study_uid, Seen.missing.is_not(None), ~present)
-    ).all()
+    missing = session.scalars(_WITHOUT_STAND_IN, {"study_id": study_id, "study_uid": study_uid}).all()
     for entry in missing:
         session.add(
             Instance(

@@ -31,7 +31,8 @@ class Stage(Protocol):
 
 def run_batch(stage: Stage, subject: str | None = None) -> int:
     """Claim and run one batch of whatever is due, or is due for one subject. Returns how many jobs that was."""
-    with stage.site.database.writing() as session:
+    # A power cut ends the run too, so it may undo the claim.
+    with stage.site.database.writing(synced=False) as session:
         leases = jobs.claim(session, stage.kind, stage.batch_size, subject)
     if not leases:
         return 0
@@ -43,7 +44,7 @@ def run_batch(stage: Stage, subject: str | None = None) -> int:
         log.exception("%s failed, and will be tried again", stage.kind)
         failure = f"{type(error).__name__}: {error}"
     seconds = time.monotonic() - started
-    with stage.site.database.writing() as session:
+    with stage.site.database.writing(synced=False) as session:
         if failure:
             for lease in leases:
                 jobs.fail(session, lease, failure)

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
@@ -14,7 +14,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Table, create_engine, event, func, select
+from sqlalchemy import URL, Connection, CursorResult, Executable, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
@@ -46,6 +46,7 @@ class Database:
         self._queue = data_dir / "writers.lock"
         self._readers = sessionmaker(self.engine)
         self._writers = sessionmaker(self._writer, expire_on_commit=False)
+        self._unsynced_writers = sessionmaker(self._writer.execution_options(synced=False), expire_on_commit=False)
         if self.engine.name == "sqlite":
             Path(str(self.engine.url.database)).touch(mode=0o600)
             event.listen(self.engine, "connect", _prepare_sqlite)
@@ -59,9 +60,13 @@ class Database:
         return self._readers()
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
-        """A transaction that is on disk once the block has ended."""
-        with _turn(self._queue) if self.engine.name == "sqlite" else nullcontext(), self._writers.begin() as session:
+    def writing(self, *, synced: bool = True) -> Iterator[Session]:
+        """A transaction that is on disk once the block has ended.
+
+        One that is not `synced` outlives its process, but a power cut may undo it until a later one is.
+        """
+        writers = self._writers if synced else self._unsynced_writers
+        with _turn(self._queue) if self.engine.name == "sqlite" else nullcontext(), writers.begin() as session:
             yield session
 
     def is_current(self) -> bool:
@@ -99,6 +104,18 @@ def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | 
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
 
+class Upsert:
+    """The same for a hot path. Building a statement takes longer than running it, and others wait meanwhile."""
+
+    def __init__(self, table: type[Base], finish: Callable[[sqlite.Insert | postgresql.Insert], Executable]) -> None:
+        self._statements = {"sqlite": finish(sqlite.insert(table)), "postgresql": finish(postgresql.insert(table))}
+
+    def __call__(self, session: Session, *rows: dict[str, Any]) -> CursorResult[Any]:
+        session.flush()
+        connection = session.connection()
+        return connection.execute(self._statements[connection.dialect.name], rows)
+
+
 @contextmanager
 def _turn(queue: Path) -> Iterator[None]:
     """SQLite's own writers sleep for up to 100 ms between tries, while the kernel wakes the next one at once."""
@@ -112,11 +129,14 @@ def _turn(queue: Path) -> Iterator[None]:
 
 def _prepare_sqlite(connection: SqliteConnection, _: Any) -> None:
     connection.isolation_level = None
-    # In WAL mode, only FULL syncs at every commit.
     for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
 def _begin_sqlite(connection: Connection) -> None:
+    options = connection.get_execution_options()
+    if options.get("writes"):
+        # In WAL mode, only FULL syncs at every commit.
+        connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if options.get('synced', True) else 'NORMAL'}")
     # A transaction that reads first and writes later fails at once if another wrote in between.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")

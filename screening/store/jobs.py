@@ -10,7 +10,7 @@ from uuid import uuid4
 from sqlalchemy import Double, Select, bindparam, delete, exists, false, func, or_, select, true, update
 from sqlalchemy.orm import Session, aliased
 
-from screening.store.database import upsert
+from screening.store.database import Upsert
 from screening.store.tables import Job, JobKind, Retrieval, Route, Study
 
 LEASE_SECONDS = 20.0
@@ -20,6 +20,23 @@ MAX_BACK_OFF_SECONDS = 60.0
 
 # Read each time that a statement runs.
 _NOW = bindparam("now", callable_=time.time, type_=Double)
+_REQUEST = Upsert(
+    Job,
+    lambda insert: insert.values(
+        background=select(Study.background).where(Study.id == bindparam("study")).scalar_subquery()
+    ).on_conflict_do_update(
+        index_elements=["study_id", "kind", "subject"],
+        set_={
+            "due_at": insert.excluded.due_at,
+            "background": insert.excluded.background,
+            "generation": Job.generation + 1,
+            "parked": False,
+        },
+    ),
+)
+_OPEN_ROUTE = Upsert(Route, lambda insert: insert.on_conflict_do_nothing())
+_CURRENT = (Job.id == bindparam("job"), Job.lease == bindparam("token"), Job.generation == bindparam("asked"))
+_DONE, _DUE_AGAIN = delete(Job).where(*_CURRENT), update(Job).where(*_CURRENT).values(due_at=bindparam("again_at"))
 
 
 @dataclass(frozen=True)
@@ -38,18 +55,10 @@ class Lease:
 
 def request(session: Session, kind: JobKind, study_id: int, subject: str = "", *, delay: float = 0) -> None:
     """Ask for a job to run after `delay`. If it is running now, it runs again."""
-    background = select(Study.background).where(Study.id == study_id).scalar_subquery()
-    when = {"due_at": time.time() + delay, "background": background}
-    session.execute(
-        upsert(session, Job)
-        .values(kind=kind, study_id=study_id, subject=subject, **when)
-        .on_conflict_do_update(
-            index_elements=["study_id", "kind", "subject"],
-            set_={**when, "generation": Job.generation + 1, "parked": False},
-        )
-    )
+    job = {"kind": kind, "study_id": study_id, "subject": subject, "due_at": time.time() + delay}
+    _REQUEST(session, {**job, "study": study_id})
     if kind is JobKind.DELIVER:
-        session.execute(upsert(session, Route).values(destination=subject).on_conflict_do_nothing())
+        _OPEN_ROUTE(session, {"destination": subject})
 
 
 def postpone_report(session: Session, study_uid: str, delay: float) -> None:
@@ -76,9 +85,7 @@ def longest_due(session: Session, kind: JobKind) -> float | None:
 
 def claim(session: Session, kind: JobKind, limit: int, subject: str | None = None) -> list[Lease]:
     """Lease up to `limit` of the jobs that have been due longest, those of live studies first."""
-    query = _claimable(kind) if subject is None else _due(kind).where(Job.subject == subject)
-    query = query.order_by(Job.background, Job.due_at).limit(limit)
-    due = session.scalars(query.with_for_update(skip_locked=True)).all()
+    due = session.scalars(_next_in_line(kind, limit, subject)).all()
     # A job that went wrong before runs alone, so that it can harm and blame no other.
     claimed = list(takewhile(lambda job: not (job.attempts or job.failures), due)) or due[:1]
     token = uuid4().hex
@@ -97,10 +104,11 @@ def renew(session: Session, leases: Sequence[Lease]) -> None:
 
 def finish(session: Session, lease: Lease, *, again_at: float | None = None) -> bool:
     """End a run. False means that it is out of date, and its results must not be stored."""
-    current = (Job.id == lease.job_id, Job.lease == lease.token, Job.generation == lease.generation)
-    statement = delete(Job) if again_at is None else update(Job).values(due_at=again_at)
-    finished = session.scalar(statement.where(*current).returning(Job.id)) is not None
-    _release(session, lease, failures=0, error=None)
+    session.flush()
+    run = {"job": lease.job_id, "token": lease.token, "asked": lease.generation, "again_at": again_at}
+    finished = bool(session.connection().execute(_DONE if again_at is None else _DUE_AGAIN, run).rowcount)
+    if again_at is not None or not finished:
+        _release(session, lease, failures=0, error=None)
     return finished
 
 
@@ -147,6 +155,12 @@ def _claimable(kind: JobKind) -> Select[Job]:
         still_retrieving = exists().where(Study.id == Job.study_id, Retrieval.study_uid == Study.uid)
         return _due(kind).where(~still_grading, ~still_retrieving)
     return _due(kind)
+
+
+@cache
+def _next_in_line(kind: JobKind, limit: int, subject: str | None) -> Select[Job]:
+    query = _claimable(kind) if subject is None else _due(kind).where(Job.subject == subject)
+    return query.order_by(Job.background, Job.due_at).limit(limit).with_for_update(skip_locked=True)
 
 
 @cache

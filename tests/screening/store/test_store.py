@@ -76,6 +76,14 @@ def test_sqlite_syncs_every_commit_and_is_private(tmp_path):
         assert [file for file in files if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
 
 
+def test_a_write_is_synced_on_a_connection_whose_last_one_was_not(tmp_path):
+    database, levels = Database(None, tmp_path), []
+    for options in ({}, {"synced": False}, {}):
+        with database.writing(**options) as session:
+            levels.append(session.scalar(text("PRAGMA synchronous")))
+    assert levels == [2, 1, 2]
+
+
 def test_no_job_goes_to_two_workers(database):
     for number in range(60):
         do(database, jobs.request, JobKind.GRADE, 1, str(number))
