@@ -111,7 +111,9 @@ class _Look:
             off_centre = np.hypot(x - columns / 2, y - rows / 2) / self.width
             fill = cv2.contourArea(field.outline) / (rows * columns)
             self.round = 2 * radius <= 1.3 * self.width and self.sizeable
-            self.partial = min(rows, columns) < 0.62 * self.width or fill < 0.72 or off_centre > 0.1
+            aspect = min(rows, columns) / self.width
+            # A disc that the sensor cuts fills its box better as it narrows. One that slid out of its frame does not.
+            self.partial = aspect < 0.62 or fill < max(0.72, 0.52 / aspect) or off_centre > 0.1
 
     @cached_property
     def vessels(self) -> Vessels:

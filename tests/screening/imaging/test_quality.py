@@ -50,6 +50,7 @@ def test_a_good_photograph_has_no_problem():
         (lambda p: in_field(0.15 * p + np.array([190, 160, 140])), Flaw.POOR, "hazy"),
         (lambda p: in_field(cv2.rectangle(p.copy(), (0, 0), (1411, 700), (190, 130, 100), -1)), Flaw.POOR, "half"),
         (lid, Flaw.POOR, "missing"),
+        (lambda p: in_field(np.roll(p, 520, axis=1) * (np.arange(1411) > 520)[:, None]), Flaw.POOR, "missing"),
         (lambda p: cv2.circle(p.copy(), (700, 700), 300, (250, 250, 245), -1), Flaw.POOR, "glare"),
     ],
 )
