@@ -88,8 +88,10 @@ def _open_stage(role: Role, site: "Site") -> "Stage":
 
         return GradeStage(site)
     if role is Role.REPORT:
+        from screening.reports.outputs import warm_up
         from screening.service.report import ReportStage
 
+        warm_up()
         return ReportStage(site)
     from screening.service.deliver import DeliverStage
 

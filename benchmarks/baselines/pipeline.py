@@ -37,7 +37,7 @@ class Pipeline:
 
     def grade(self, path: Path) -> Graded:
         manifest, dataset = self.manifest, dcmread(path)
-        # Left to itself, pydicom would take GDCM, which is installed for drscreen and is four times slower.
+        # Left to itself, pydicom would take GDCM, which is installed for drscreen and is far slower.
         dataset.pixel_array_options(decoding_plugin="pillow")
         square = _crop(dataset.pixel_array)
         outputs = self.network({port.name: _resize(square, port.side)[None] for port in manifest.inputs})

@@ -6,7 +6,8 @@ from hashlib import sha256
 from itertools import count
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+import simplejpeg
 from pydicom import Dataset
 
 from screening.reports.outputs import encode
@@ -34,6 +35,6 @@ def save_outputs(folder: Path, outputs: Iterable[Dataset]) -> None:
             (folder / "report.pdf").write_bytes(output.EncapsulatedDocument[: output.EncapsulatedDocumentLength])
         else:
             stem = f"heat-map-{next(numbers)}"
-            picture = Image.frombytes("RGB", (output.Columns, output.Rows), output.PixelData)
-            picture.save(folder / f"{stem}.jpg", quality=92, subsampling=0)
+            picture = np.frombuffer(output.PixelData, np.uint8).reshape(output.Rows, output.Columns, 3)
+            (folder / f"{stem}.jpg").write_bytes(simplejpeg.encode_jpeg(picture, quality=92, colorsubsampling="444"))
         (folder / f"{stem}.dcm").write_bytes(encode(output))

@@ -1,11 +1,14 @@
 """Render all of a report's DICOM objects."""
 
+from datetime import datetime
 from io import BytesIO
 
 from pydicom import Dataset
 
-from screening.findings import OutputKind
+from screening.decision import decide
+from screening.findings import ImageResult, OutputKind, Status
 from screening.reports.heat_map import heat_maps
+from screening.reports.identity import clean_header
 from screening.reports.pdf import encapsulated_pdf
 from screening.reports.report import Report
 from screening.reports.sr import structured_report
@@ -18,6 +21,13 @@ def render(report: Report) -> list[tuple[OutputKind, Dataset]]:
         (OutputKind.PDF, encapsulated_pdf(report)),
         *((OutputKind.HEAT_MAP, capture) for capture in heat_maps(report)),
     ]
+
+
+def warm_up() -> None:
+    """Render a blank report, so that the first study does not wait half a second for fonts and highdicom's tables."""
+    header = clean_header(Dataset())
+    blank = ImageResult(status=Status.UNREADABLE, reason="blank", source="", sop_instance_uid=header.SOPInstanceUID)
+    render(Report(decide(header.StudyInstanceUID, [blank]), datetime.now().astimezone(), {"": header}, {}))
 
 
 def encode(dataset: Dataset) -> bytes:

@@ -109,7 +109,8 @@ def test_real_photographs_go_in_and_the_diseased_eye_is_reported(hospital, tmp_p
     assert not any(word in log for word in ("Test^Patient", "P1", "WARNING", "ERROR"))
 
 
-def test_a_pacs_that_forwards_everything_makes_no_loop(hospital):
+def test_a_pacs_that_forwards_everything_makes_no_loop(hospital, monkeypatch):
+    monkeypatch.setenv("DRSCREEN_PROCESSES", json.dumps({"listener": 2, "report": 2, "deliver": 2}))
     with hospital.pacs.running(), hospital.serving():
         hospital.send(*pair("1.2.1"), to_pacs=True)
         for _ in range(2):
