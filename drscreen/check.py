@@ -52,6 +52,8 @@ def _own_checks(settings: Settings) -> dict[str, Check]:
         check.__name__: partial(check, settings)
         for check in (machine.disk, machine.database, machine.broker, machine.engine)
     }
+    if settings.storage.s3:
+        checks["bucket"] = partial(machine.bucket, settings)
     for role, door in ((Role.LISTENER, settings.listener), (Role.STOW, settings.stow), (Role.WEB, settings.web)):
         if door:
             checks[role] = partial(_door, settings, role, door.host, door.port, door.tls)

@@ -55,7 +55,7 @@ def list_reports(
         study, summary = standing.study, standing.summary(site)
         if style == "json":
             outputs = study.latest_report.outputs if study.latest_report else []
-            print(json.dumps(summary | {"outputs": [str(site.spool.path(output.file)) for output in outputs]}))
+            print(json.dumps(summary | {"outputs": [site.spool.locate(output.file) for output in outputs]}))
         else:
             title = f"{summary['received']}  Patient {study.patient_id or '(no ID)'}, study {study.uid}"
             show(title, standing.result, f"State: {standing.state.replace('_', ' ')}", *standing.problems)

@@ -16,6 +16,7 @@ from screening.review.settings import ReviewSettings
 from screening.settings.intake import ListenerSettings, Selection, Sender, StowSettings
 from screening.settings.peers import Destination, Peer, Source
 from screening.settings.processes import Processes
+from screening.settings.storage import Storage
 from screening.web.settings import WebSettings
 
 __all__ = [
@@ -48,6 +49,7 @@ class Settings(BaseSettings):
     web: WebSettings = WebSettings()
     review: ReviewSettings = ReviewSettings()
     processes: Processes = Processes()
+    storage: Storage = Storage()
     destinations: tuple[Destination, ...] = ()
     sources: tuple[Source, ...] = ()
 

@@ -1,4 +1,4 @@
-"""Checks of this machine and the stores it uses. None of them creates or migrates anything."""
+"""Checks of this machine and the stores it uses. None of them migrates or leaves anything."""
 
 import errno
 import shutil
@@ -14,11 +14,12 @@ from screening.grading import require_serving
 from screening.model.bundle import Bundle
 from screening.network.door import open_door
 from screening.service.models import Models
+from screening.service.site import open_spool
 from screening.settings.values import ServerTls
 from screening.store.database import FILE_NAME, Database
 
-# Room for a few hundred studies.
-_LEAST_FREE_BYTES = 2 * 10**9
+# For a hundred studies or so, beyond what the listener leaves free.
+_LEAST_ROOM_BYTES = 10**9
 
 
 def disk(settings: Settings) -> str:
@@ -29,9 +30,18 @@ def disk(settings: Settings) -> str:
     except OSError as error:
         raise ConfigError(f"cannot write in {folder}: {error.strerror}; change its owner, or data_dir") from error
     free = shutil.disk_usage(folder).free
-    if free < _LEAST_FREE_BYTES:
+    if free < _LEAST_ROOM_BYTES + settings.storage.min_free_mb * 10**6:
         raise ConfigError(f"only {free / 1e9:.1f} GB is free in {folder}; make room, or change data_dir")
     return f"{free / 1e9:.0f} GB free for {settings.data_dir}"
+
+
+def bucket(settings: Settings) -> str:
+    spool = open_spool(settings)
+    key = spool.put(b"drscreen check", ".txt")
+    spool.read(key)
+    next(spool.contents(), None)
+    spool.delete([key])
+    return f"{spool.locate('')} can be written, read, listed and deleted from"
 
 
 def database(settings: Settings) -> str:

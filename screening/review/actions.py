@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from screening.decision import decide
-from screening.dicom.header import read_dataset, text
+from screening.dicom.header import text
 from screening.findings import Outcome, Status
 from screening.review import audit, listing
 from screening.review.audit import Actor
@@ -194,7 +194,7 @@ def _file_under(site: Site, session: Session, study: Study, instance: Instance) 
     if study.released_report:
         raise RejectedError("this study was reported under another patient; send these photographs as a new study")
     character_set = site.settings.listener.character_set_of(instance.sender)
-    header = read_dataset(site.spool.path(instance.file), character_set=character_set)
+    header = site.dataset(instance.file, character_set=character_set)
     study.patient_id, study.issuer = instance.patient_id, instance.issuer
     study.patient_name, study.accession = text(header, "PatientName"), text(header, "AccessionNumber")
     listing.add_terms(session, study.id, terms_of(study.patient_name, study.patient_id, study.accession))

@@ -64,15 +64,15 @@ def _content(site: Site, study: Study, report: StoredReport, kind: Format, super
         return json.dumps(StudyResult.model_validate(report.result).summary() | patient | more).encode()
     if kind == "fhir":
         return json.dumps(release.as_fhir(site, study, report)).encode()
-    objects = [(o, site.spool.path(o.file)) for o in report.outputs if o.kind in tuple(OutputKind)]
+    objects = [o for o in report.outputs if o.kind in tuple(OutputKind)]
     if kind == "dicom":
         file = BytesIO()
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
-            for number, (output, path) in enumerate(objects, 1):
-                archive.writestr(f"{number}-{output.kind}.dcm", path.read_bytes())
+            for number, output in enumerate(objects, 1):
+                archive.writestr(f"{number}-{output.kind}.dcm", site.spool.read(output.file))
         return file.getvalue()
-    path = next(path for output, path in objects if output.kind == kind)
+    content = site.spool.read(next(output.file for output in objects if output.kind == kind))
     if kind == "sr":
-        return path.read_bytes()
-    document = dcmread(path)
+        return content
+    document = dcmread(BytesIO(content))
     return bytes(document.EncapsulatedDocument[: document.EncapsulatedDocumentLength])

@@ -32,9 +32,10 @@ def picture(spool: Spool, instance: Instance, kind: Kind) -> tuple[bytes, str]:
     if not can_show(instance) or (kind == "heat" and not instance.view_file):
         raise NotFoundError("there is no such picture")
     if instance.view_file and kind in ("view", "heat"):
-        view = View.from_bytes(spool.path(instance.view_file).read_bytes())
+        view = View.from_bytes(spool.read(instance.view_file))
         return (view.jpeg, "image/jpeg") if kind == "view" else (as_png(view.layer()), "image/png")
-    dataset = read_dataset(spool.path(instance.file), pixels=True)
+    with spool.open(instance.file) as file:
+        dataset = read_dataset(file, pixels=True)
     pixels = decode_dataset(dataset, 1000 if kind == "view" else _FULL_DETAIL).pixels
     if instance.view_file and kind == "large":
         field = find_field(pixels)

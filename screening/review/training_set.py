@@ -94,10 +94,8 @@ def _write_field(site: Site, instance: Instance, path: Path) -> str | None:
     """Returns why it could not."""
     if path.exists():
         return None
-    source = site.spool.path(instance.file)
-    # A spool that is away must stop the export, and not shrink it.
-    source.open("rb").close()
-    photograph = load_photograph(source)
+    with site.spool.files([instance.file]) as (source,):
+        photograph = load_photograph(source)
     if not isinstance(photograph, Photograph):
         return "cannot be read"
     if photograph.field.outline is None:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from screening.dicom.header import read_dataset
 from screening.dicom.statuses import OutageError, RefusedError, UnreachableError
 from screening.findings import OutputKind
 from screening.reports.identity import new_uid
@@ -71,7 +70,7 @@ class DeliverStage:
         try:
             if not (output.kind in set(OutputKind) if to.is_archive else output.kind == to.protocol):
                 raise RefusedError("it was made for the protocol that this destination had before")
-            channel.send(self.site.spool.path(output.file).read_bytes())
+            channel.send(self.site.spool.read(output.file))
         except RefusedError as error:
             log.error(
                 "%s refused %s: %s. Once that is mended, run: drscreen resend", to.name, output.sop_instance_uid, error
@@ -91,7 +90,7 @@ class DeliverStage:
         root = earlier or new_uid()
         with self.site.database.writing() as session:
             session.execute(update(Delivery).where(Delivery.id.in_(ids)).values(transaction_uid=root))
-        classes = {o.sop_instance_uid: read_dataset(self.site.spool.path(o.file)).SOPClassUID for _, o in waiting}
+        classes = {o.sop_instance_uid: self.site.dataset(o.file).SOPClassUID for _, o in waiting}
         try:
             # Each request has a UID of its own under one root, so that a late answer to an earlier one counts.
             channel.ask_to_commit(f"{root}.{time.time_ns() // 10**6}", classes)

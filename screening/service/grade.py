@@ -67,19 +67,16 @@ class GradeStage:
 
     def run(self, leases: Sequence[Lease]) -> None:
         self._follow_promotions()
-        spool = self.site.spool
         with self.site.database.reading() as session:
-            paths = [spool.path(session.get_one(Instance, int(lease.subject)).file) for lease in leases]
-        # A spool that is not mounted is an outage to wait out, not a fault of the photographs.
-        for path in paths:
-            path.open("rb").close()
+            keys = [session.get_one(Instance, int(lease.subject)).file for lease in leases]
         results: Iterable[Graded]
-        if leases[0].exhausted:
-            log.error("giving up on %s, which keeps crashing the worker", paths[0])
-            results = [Graded(Finding(status=Status.UNREADABLE, reason="decoding it crashed the worker"))]
-        else:
-            results = self.grader.grade(paths)
-        rows = list(map_ahead(self._store, results, threads=_SYNCING_THREADS, ahead=len(leases)))
+        with self.site.spool.files(keys) as paths:
+            if leases[0].exhausted:
+                log.error("giving up on %s, which keeps crashing the worker", self.site.spool.locate(keys[0]))
+                results = [Graded(Finding(status=Status.UNREADABLE, reason="decoding it crashed the worker"))]
+            else:
+                results = self.grader.grade(paths)
+            rows = list(map_ahead(self._store, results, threads=_SYNCING_THREADS, ahead=len(leases)))
         with self.site.database.writing() as session:
             finished = [
                 {"id": int(lease.subject), **row}

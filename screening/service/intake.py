@@ -125,7 +125,7 @@ def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
         with site.database.writing() as session:
             added = _add_instance(site, session, arrival, file, digest, cut, background=known.retrieving)
         if not added:
-            site.spool.path(file).unlink()
+            site.spool.delete([file])
     if cut is Cut.TOO_LARGE and arrival.photograph:
         raise UnreadableError(_too_large())
 

@@ -7,6 +7,7 @@ reports, and their outputs, loaded.
 import json
 from dataclasses import replace
 from datetime import datetime
+from io import BytesIO
 
 from pydicom import Dataset, dcmread
 from sqlalchemy import select, update
@@ -72,7 +73,7 @@ def commit(session: Session, study: Study, stored: StoredReport, report: Report,
 def as_fhir(site: Site, study: Study, stored: StoredReport) -> fhir.Json:
     """A released report as a FHIR bundle, whether or not any destination takes FHIR."""
     assert stored.version and stored.released_at
-    document = dcmread(site.spool.path(next(o.file for o in stored.outputs if o.kind == OutputKind.PDF)))
+    document = dcmread(BytesIO(site.spool.read(next(o.file for o in stored.outputs if o.kind == OutputKind.PDF))))
     before = next((other for other in study.reports if other.version == stored.version - 1), None)
     result = StudyResult.model_validate(stored.result)
     issued = datetime.fromtimestamp(stored.released_at, site.settings.zone)

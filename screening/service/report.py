@@ -8,7 +8,6 @@ from datetime import datetime
 from pydicom import Dataset
 from sqlalchemy.orm import selectinload
 
-from screening.dicom.header import read_dataset
 from screening.findings import Outcome, OutputKind, StudyResult
 from screening.imaging.view import View
 from screening.reports.identity import clean_header
@@ -84,11 +83,10 @@ class ReportStage:
             sr = next(output.file for output in previous.outputs if output.kind == OutputKind.SR)
             issued = datetime.fromtimestamp(previous.released_at, self.site.settings.zone)
             replaces = Predecessor(previous.version, issued, Outcome(previous.outcome), self._header(sr))
-        path = self.site.spool.path
-        views = {i.file: View.from_bytes(path(i.view_file).read_bytes()) for i in instances if i.view_file}
+        views = {i.file: View.from_bytes(self.site.spool.read(i.view_file)) for i in instances if i.view_file}
         character_set_of = self.site.settings.listener.character_set_of
         headers = {i.file: self._header(i.file, character_set_of(i.sender)) for i in instances}
         return Report(result, self.site.settings.now(), headers, views, replaces)
 
     def _header(self, file: str, character_set: str | None = None) -> Dataset:
-        return clean_header(read_dataset(self.site.spool.path(file), character_set=character_set))
+        return clean_header(self.site.dataset(file, character_set=character_set))

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from pydicom import Dataset
+
 from screening.config import Settings
+from screening.dicom.header import read_dataset
 from screening.store.database import Database
-from screening.store.spool import Spool
+from screening.store.spool import FolderSpool, Spool
 
 
 @dataclass(frozen=True)
@@ -15,4 +18,17 @@ class Site:
 
     @classmethod
     def open(cls, settings: Settings) -> "Site":
-        return cls(settings, Database(settings.database_url, settings.data_dir), Spool(settings.data_dir / "spool"))
+        return cls(settings, Database(settings.database_url, settings.data_dir), open_spool(settings))
+
+    def dataset(self, key: str, *, character_set: str | None = None) -> Dataset:
+        """A stored object, without its pixels."""
+        with self.spool.open(key) as file:
+            return read_dataset(file, character_set=character_set)
+
+
+def open_spool(settings: Settings) -> Spool:
+    if settings.storage.s3:
+        from screening.store.bucket import BucketSpool
+
+        return BucketSpool(settings.storage.s3)
+    return FolderSpool(settings.data_dir / "spool")

@@ -1,22 +1,96 @@
-"""The folder of received objects and rendered outputs."""
+"""Where received objects and rendered outputs are kept. Every failure is an OSError."""
 
+import errno
+import os
+import shutil
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 from screening.files import write_durably
 
 
-@dataclass(frozen=True)
-class Spool:
-    root: Path
+class Spool(ABC):
+    """A file never changes once it is stored."""
 
     def put(self, data: bytes, suffix: str) -> str:
         """Store `data` durably and return its key. Nothing from the wire goes into a name."""
         key = f"{time.strftime('%Y/%m/%d/%H', time.gmtime())}/{uuid4().hex}{suffix}"
-        write_durably(self.path(key), data)
+        self.write(key, data)
         return key
+
+    def open(self, key: str) -> BinaryIO:
+        return BytesIO(self.read(key))
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Whole or not at all."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def files(self, keys: Sequence[str]) -> AbstractContextManager[list[Path]]:
+        """As readable files on this machine, for the length of the block."""
+
+    @abstractmethod
+    def delete(self, keys: Sequence[str]) -> None:
+        """One that has gone already is no error."""
+
+    @abstractmethod
+    def contents(self) -> Iterator[tuple[str, float]]:
+        """Each key, with the time that it was stored."""
+
+    @abstractmethod
+    def locate(self, key: str) -> str:
+        """A path or URL, for a person or another program."""
+
+
+@dataclass(frozen=True)
+class FolderSpool(Spool):
+    root: Path
 
     def path(self, key: str) -> Path:
         return self.root / key
+
+    def write(self, key: str, data: bytes) -> None:
+        write_durably(self.path(key), data)
+
+    def read(self, key: str) -> bytes:
+        return self.path(key).read_bytes()
+
+    def open(self, key: str) -> BinaryIO:
+        return self.path(key).open("rb")
+
+    @contextmanager
+    def files(self, keys: Sequence[str]) -> Iterator[list[Path]]:
+        # A spool that is not mounted is an outage, and must not pass for a fault of the photographs.
+        for key in keys:
+            self.open(key).close()
+        yield [self.path(key) for key in keys]
+
+    def delete(self, keys: Sequence[str]) -> None:
+        if keys and not self.root.is_dir():
+            raise FileNotFoundError(errno.ENOENT, "the spool is not there", str(self.root))
+        for key in keys:
+            self.path(key).unlink(missing_ok=True)
+
+    def contents(self) -> Iterator[tuple[str, float]]:
+        for folder, _, names in os.walk(self.root):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    yield path.relative_to(self.root).as_posix(), path.stat().st_mtime
+
+    def locate(self, key: str) -> str:
+        return str(self.path(key))
+
+
+def free_bytes(data_dir: Path) -> int:
+    """On the fuller of the data folder's disk and the spool's, which may be mounted within it."""
+    return min(shutil.disk_usage(folder).free for folder in (data_dir, data_dir / "spool") if folder.exists())

@@ -97,6 +97,24 @@ def postgresql():
             process.wait()
 
 
+@contextmanager
+def seaweedfs(folder):
+    """Yields a [storage.s3] section. The server has many ports of its own, so start it inside `loopback_only`."""
+    keys = {"access_key": "test", "secret_key": "a secret for tests"}
+    credentials = [{"accessKey": keys["access_key"], "secretKey": keys["secret_key"]}]
+    identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    weed, port = needs.program("weed"), 8333
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
+    options += ["-master.electionTimeout=500ms", "-volume.max=32", "-s3", "-s3.config=s3.json", f"-s3.port={port}"]
+    with server([weed, "server", "-dir=.", *options], port, cwd=folder) as process:
+        run(weed, "shell", "-master=127.0.0.1:9333", input="s3.bucket.create -name hospital\n", timeout=60)
+        try:
+            yield {"url": f"http://127.0.0.1:{port}", "bucket": "hospital", **keys}
+        finally:
+            process.kill()
+
+
 class Orthanc:
     """It cannot bind to one address, so start it inside `loopback_only`."""
 
