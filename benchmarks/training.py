@@ -15,6 +15,9 @@ def throughput(bench: Bench) -> None:
     from training.networks.ensemble import build_member
     from training.recipe import MemberRecipe
 
+    class Midway(MemberLearner):
+        progress = 0.5
+
     bundle, on_gpu = Bundle.open(bench.model), torch.cuda.is_available()
     device, size, steps = ("cuda", 32, 20) if on_gpu else ("cpu", 4, 2)
     cuts, rows = len(bundle.manifest.task.cuts), torch.arange(size)
@@ -22,7 +25,7 @@ def throughput(bench: Bench) -> None:
     for member in bundle.manifest.members:
         recipe = MemberRecipe(**member.model_dump(exclude={"name", "weights_sha256"}), name=member.label)
         lesson = Lesson([], [], torch.zeros(size, cuts), torch.ones(size))
-        learner = MemberLearner(build_member(recipe.design, cuts), recipe, lesson, lesson, seed=0).to(device).train()
+        learner = Midway(build_member(recipe.design, cuts), recipe, lesson, lesson, seed=0).to(device).train()
         for module in learner.to(memory_format=torch.channels_last).modules():
             if isinstance(module, Backbone):
                 module.mixed_precision = on_gpu
