@@ -11,6 +11,7 @@ from rich.table import Table
 
 from drscreen.display import console
 from drscreen.service import existing_site
+from screening.config import load_settings
 from screening.review import audit
 from screening.review.audit import Actor
 from screening.service.overview import moment
@@ -31,7 +32,9 @@ def operator() -> Actor:
 
 
 def add_user(config: Path | None, name: str, full_name: str, role: str, *, password_stdin: bool) -> None:
-    site, password_hash = existing_site(config), _read_password() if password_stdin else None
+    # With settings of its own, a site can be given its users before its first start.
+    site = Site.open(load_settings(config)) if config else existing_site(config)
+    password_hash = _read_password() if password_stdin else None
     with site.database.writing() as session:
         accounts.add_user(session, operator(), name, full_name, Role(role))
     _let_in(site, name, password_hash)

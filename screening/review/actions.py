@@ -16,6 +16,7 @@ from screening.review.audit import Actor
 from screening.review.errors import ConflictError, NotFoundError, RejectedError
 from screening.review.results import Decision, Grading, decide_study, image_result, report_for, twins_of, with_gradings
 from screening.service import overview
+from screening.service.report import header_of
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.review_tables import Intervention, InterventionKind
@@ -37,6 +38,9 @@ def review(site: Site, actor: Actor, study_id: int, seen: int, gradings: Mapping
             raise RejectedError("only the study's readable photographs can be graded")
         shown = {image.source: Grading.of(image) for image in decision.result.images if image.source in models}
         final = shown | dict(gradings)
+        signed = decision.result.verification
+        if signed and signed.by == actor.full_name and final == shown and not note.strip():
+            return
         outcome = with_gradings(decision.automatic, final).outcome
         if outcome is Outcome.NOT_APPLICABLE:
             raise RejectedError("not every photograph can be left out; mark one as ungradable")
@@ -193,8 +197,7 @@ def _file_under(site: Site, session: Session, study: Study, instance: Instance) 
     # Record systems know a report by its study, and would take the new one for the first patient's.
     if study.released_report:
         raise RejectedError("this study was reported under another patient; send these photographs as a new study")
-    character_set = site.settings.listener.character_set_of(instance.sender)
-    header = site.dataset(instance.file, character_set=character_set)
+    header = header_of(site, instance)
     study.patient_id, study.issuer = instance.patient_id, instance.issuer
     study.patient_name, study.accession = text(header, "PatientName"), text(header, "AccessionNumber")
     listing.add_terms(session, study.id, terms_of(study.patient_name, study.patient_id, study.accession))

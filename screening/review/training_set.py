@@ -51,9 +51,7 @@ def export(site: Site, actor: Actor, folder: Path, *, val_share: float, test_sha
             continue
         patient = image.patient
         key = pseudonyms.of("patient", patient.id, patient.issuer) if patient.id else pseudonyms.of("study", study.uid)
-        # From the key alone, so that a test patient stays one in every later export.
-        draw = int(key, 16) / 16 ** len(key)
-        split = "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
+        split = split_of(key, val_share, test_share)
         grade, good = ("ungradable", 0) if image.grade is None else (int(image.grade), "" if image.warning else 1)
         rows[name] = (name, f"P{key}", image.eye or "", grade, good, split)
         exported.written[split] += 1
@@ -65,6 +63,12 @@ def export(site: Site, actor: Actor, folder: Path, *, val_share: float, test_sha
         if _OWN_FILE.fullmatch(file.name) and f"images/{file.name}" not in rows:
             file.unlink()
     return exported
+
+
+def split_of(key: str, val_share: float, test_share: float) -> str:
+    """From the patient's key alone, so that a test patient stays one in every later export."""
+    draw = int(key, 16) / 16 ** len(key)
+    return "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
 
 
 def _require_ours(folder: Path) -> None:

@@ -18,7 +18,7 @@ from screening.service import release
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
-from screening.store.tables import JobKind, StoredReport, Study
+from screening.store.tables import Instance, JobKind, StoredReport, Study
 
 log = logging.getLogger(__name__)
 
@@ -82,11 +82,13 @@ class ReportStage:
         if previous and previous.version and previous.released_at:
             sr = next(output.file for output in previous.outputs if output.kind == OutputKind.SR)
             issued = datetime.fromtimestamp(previous.released_at, self.site.settings.zone)
-            replaces = Predecessor(previous.version, issued, Outcome(previous.outcome), self._header(sr))
+            header = clean_header(self.site.dataset(sr))
+            replaces = Predecessor(previous.version, issued, Outcome(previous.outcome), header)
         views = {i.file: View.from_bytes(self.site.spool.read(i.view_file)) for i in instances if i.view_file}
-        character_set_of = self.site.settings.listener.character_set_of
-        headers = {i.file: self._header(i.file, character_set_of(i.sender)) for i in instances}
+        headers = {instance.file: header_of(self.site, instance) for instance in instances}
         return Report(result, self.site.settings.now(), headers, views, replaces)
 
-    def _header(self, file: str, character_set: str | None = None) -> Dataset:
-        return clean_header(self.site.dataset(file, character_set=character_set))
+
+def header_of(site: Site, instance: Instance) -> Dataset:
+    character_set = site.settings.listener.character_set_of(instance.sender)
+    return clean_header(site.dataset(instance.file, character_set=character_set))

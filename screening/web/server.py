@@ -1,5 +1,6 @@
 """The `web` role."""
 
+import gc
 import logging
 import signal
 import socket
@@ -24,6 +25,8 @@ def run_web(site: Site, on_ready: Callable[[], None]) -> None:
     if link := accounts.first_link(site.database):
         log.warning("there is no administrator yet. Make one at this link, which works once: %s%s", address, link)
     log.info("the worklist is at %s", address)
+    # Or the collector walks every imported module now and then, which takes longer than a page does.
+    gc.freeze()
     on_ready()
     server.run([listening])
 

@@ -9,7 +9,9 @@ from itertools import count
 import numpy as np
 from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
+from typer.testing import CliRunner
 
+from drscreen import cli
 from screening.config import Settings
 from screening.imaging.disc import find_field
 from screening.imaging.view import View, preview
@@ -31,7 +33,7 @@ from tests.support.peers import free_port
 from tests.support.reports import graded
 
 PASSWORD = "correct horse battery"
-HOSTILE = '<img src=x onerror=alert(1)>^=HYPERLINK("x");@SUM(1)\'{{7*7}}'
+HOSTILE = "\"'><script>alert(1)</script><u>{{7*7}}^+SUM(1);@A1"
 ACTOR = Actor("grader", "Zoë Łukasz", "test")
 
 
@@ -58,10 +60,10 @@ class Clinic:
     def close(self):
         self.site.database.engine.dispose()
 
-    def send(self, uid, eye, finding, sender="CAMERA", **attributes):
+    def send(self, uid, eye, finding, sender="CAMERA", picture="healthy", **attributes):
         """`finding` is a grade, or a finding's fields."""
         attributes = {"PatientID": f"P{uid}", "SpecificCharacterSet": "ISO_IR 192"} | attributes
-        dataset = camera.photograph("healthy", eye, uid, **attributes)
+        dataset = camera.photograph(picture, eye, uid, **attributes)
         intake.receive(self.site, encode(dataset), sender)
         self.grade(finding)
         return dataset
@@ -132,6 +134,19 @@ class Browser(TestClient):
         """Post a form, with the token that a page gives."""
         token = re.search(r'name="form_token" value="(\w+)"', self.get(form_at).text)[1]
         return self.post(path, data={"form_token": token, **fields}, files=files)
+
+
+def command_line(clinic, monkeypatch):
+    """Runs `drscreen` on the clinic's data, in this process, and returns what it printed."""
+    monkeypatch.setenv("DRSCREEN_DATA_DIR", str(clinic.site.settings.data_dir))
+    monkeypatch.setattr(cli, "configure_logging", lambda *_: None)
+
+    def run(*arguments, typed=None):
+        done = CliRunner().invoke(cli.app, list(map(str, arguments)), input=typed, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return run
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Response
@@ -9,11 +10,15 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 from sqlalchemy import select
 
+from screening.dicom.header import text
+from screening.errors import UnreadableError
 from screening.findings import Eye, ImageResult
 from screening.review import actions, downloads, pictures, worklist
 from screening.review.errors import NotFoundError, RejectedError
 from screening.review.results import Decision, Grading, decide_study, image_result, twins_of
 from screening.service.overview import standings
+from screening.service.report import header_of
+from screening.service.site import Site
 from screening.store.access_tables import Role
 from screening.store.tables import Instance, StoredReport, Study
 from screening.web.pages.worklist import to_next_review
@@ -55,11 +60,14 @@ def show(visit: Viewer, study_id: Number) -> Response:
         latest is not None and latest.fingerprint == decision.fingerprint and all(i.finding for i in study.instances)
     )
     shots = _shots(study, decision)
+    own = [one for one in study.instances if (one.patient_id, one.issuer) == (study.patient_id, study.issuer)]
     return visit.page(
         "study",
         standing=standing,
         decision=decision,
         settled=settled,
+        born=_identity(visit.site, own[0])[1] if own else "",
+        identity_of=partial(_identity, visit.site),
         eyes=_by_eye(decision, shots),
         shots=shots,
         visits=visits,
@@ -127,6 +135,15 @@ def resend(visit: Grader, study_id: Number) -> Response:
 
 def _back(study_id: int, done: str) -> Response:
     return RedirectResponse(f"/studies/{study_id}?done={done}", 303)
+
+
+def _identity(site: Site, instance: Instance) -> tuple[str, str]:
+    """The name and date of birth in an object's header. The page is still of use while the spool is away."""
+    try:
+        header = header_of(site, instance)
+    except (OSError, UnreadableError):
+        return "", ""
+    return text(header, "PatientName"), text(header, "PatientBirthDate")
 
 
 def _shots(study: Study, decision: Decision) -> dict[str, Shot]:

@@ -93,6 +93,7 @@ function start() {
     seen.add(shot);
     for (const other of shots) other.classList.toggle("current", other === shot);
     for (const layers of layersOf(shot).parentElement.children) layers.hidden = layers !== layersOf(shot);
+    for (const other of shots) other.classList.toggle("away", layersOf(other).hidden);
     zoom(1);
     describeSave();
   }

@@ -8,11 +8,9 @@ from zipfile import ZipFile
 import pytest
 from fhir.resources.R4B.bundle import Bundle
 from pydicom import dcmread
-from typer.testing import CliRunner
 
-from drscreen.cli import app
 from screening.errors import DrscreenError
-from tests.support.clinic import HOSTILE, PASSWORD
+from tests.support.clinic import HOSTILE, PASSWORD, command_line
 from tests.support.outputs import outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
@@ -20,16 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 
 @pytest.fixture
 def command(clinic, monkeypatch):
-    monkeypatch.setenv("DRSCREEN_DATA_DIR", str(clinic.site.settings.data_dir))
-
-    monkeypatch.setattr("drscreen.cli.configure_logging", lambda *_: None)
-
-    def run(*arguments, typed=None):
-        done = CliRunner().invoke(app, list(map(str, arguments)), input=typed, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
-        return done.stdout
-
-    return run
+    return command_line(clinic, monkeypatch)
 
 
 def test_a_study_has_the_same_shape_in_the_api_and_on_the_command_line(clinic, command):

@@ -65,6 +65,8 @@ def test_confirming_keeps_the_outcome_and_a_grader_can_settle_each_doubt(clinic,
     clinic.work()
     review(clinic, "1.9")
     assert clinic.standing("1.9").listing.review == "confirmed"
+    # The same grader saying the same again makes no new version.
+    review(clinic, "1.9")
     review(clinic, "1.9", left="left_out")
     # The network never saw this one, so it has no heat map.
     review(clinic, "1.9", left=2)
