@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from benchmarks import gpu, intake, screen, service, training
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, python
 from screening.cores import usable_cores
 from screening.engines.choice import EngineChoice
 from screening.model.bundle import DEFAULT, Bundle
@@ -23,7 +22,10 @@ _PHOTOGRAPHS = Path(os.environ.get("DRSCREEN_TEST_DATA", ""), "fundus/fullsize")
 
 
 def _module(name: str) -> Callable[[Bench], object]:
-    return lambda _: subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    def run(bench: Bench) -> None:
+        subprocess.run(python(f"benchmarks.{name}"), check=True, env=os.environ | {"DRSCREEN_MODEL": str(bench.model)})
+
+    return run
 
 
 CPU_SECTIONS: dict[str, Callable[[Bench], object]] = {

@@ -1,6 +1,7 @@
 """What every section is given, and how it prints."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -29,7 +30,10 @@ class Bench:
         return max(2, round(studies * self.scale))
 
     def studies(self, kind: Kind, count: int) -> Studies:
-        return make_studies(self.folder(), self.originals, kind, self.scaled(count))
+        studies = make_studies(self.folder(), self.originals, kind, self.scaled(count))
+        # Or they would be written out during a measurement.
+        os.sync()
+        return studies
 
 
 def python(*arguments: object) -> list[str]:

@@ -1,6 +1,5 @@
 """A GPU worker, and the service on a machine with a GPU."""
 
-import os
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +55,6 @@ def service(bench: Bench) -> None:
 def _print_disk(bench: Bench) -> None:
     """The service syncs about 4 MB for each photograph, so the disk may be its limit."""
     folder, count = bench.folder(), bench.scaled(64)
-    os.sync()
     for size, threads in ((4096, 1), (3 * 2**20, 8)):
         files, start = [folder / f"{size}-{number}" for number in range(count)], time.perf_counter()
         with ThreadPoolExecutor(threads) as pool:

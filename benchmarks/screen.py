@@ -13,10 +13,11 @@ KINDS = (Kind(3), Kind(12), Kind(24), Kind(3, jpeg=False), Kind(12, jpeg=False),
 
 
 def throughput(bench: Bench) -> None:
-    inputs = {kind: bench.studies(kind, 20 if kind.jpeg else 16) for kind in KINDS}
-    # The baselines do one thing at a time, so a few studies show their rate.
-    samples = [sample_of(bench, studies, 2) for studies in inputs.values()]
-    for outputs, title in (("grades", "`screen`"), ("reports", "`screen --out`")):
+    inputs = {kind: bench.studies(kind, 16 if kind.jpeg else 12) for kind in KINDS}
+    warm_cache(bench, inputs[KINDS[0]])
+    # The baselines do one thing at a time, so a study or two show their rate.
+    for outputs, title, count in (("grades", "`screen`", 2), ("reports", "`screen --out`", 1)):
+        samples = [sample_of(bench, studies, count) for studies in inputs.values()]
         plain, tuned = (
             json_lines(python("benchmarks.baselines", "grade", name, "cpu", outputs, bench.model, *samples))
             for name in ("plain", "tuned")
@@ -38,6 +39,11 @@ def start_up(bench: Bench) -> None:
             seconds.append(time.perf_counter() - start)
     heading("Start of `screen` to first result", "Seconds")
     row("One 12 MP JPEG, warm cache, median of five", f"{statistics.median(seconds[1:]):.2f}")
+
+
+def warm_cache(bench: Bench, studies: Studies) -> None:
+    """A first, slow start would be taken off the next rate, and flatter it."""
+    json_lines(_command(bench, "--out", bench.folder(), studies[0][0]))
 
 
 def screen_rate(bench: Bench, studies: Studies, *, out: bool) -> tuple[float, list[float | None]]:

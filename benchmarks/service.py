@@ -6,12 +6,12 @@ import time
 
 from benchmarks.bench import Bench, beside, heading, python, row
 from benchmarks.inputs import PER_STUDY, Kind, Studies, make_studies
-from benchmarks.screen import screen_rate
+from benchmarks.screen import screen_rate, warm_cache
 from benchmarks.serving import QUIET_SECONDS, Served, rival, serving
 
 
 def throughput(bench: Bench) -> None:
-    inputs = {kind: bench.studies(kind, 24) for kind in (Kind(3), Kind(12), Kind(12, jpeg=False))}
+    inputs = {kind: bench.studies(kind, 20) for kind in (Kind(3), Kind(12), Kind(12, jpeg=False))}
     first = bench.studies(Kind(3), 0)[:1]
     command = python("benchmarks.baselines", "serve", bench.model, "{folder}", "{port}", "{pacs}", QUIET_SECONDS)
     with rival(bench, *command) as plain:
@@ -19,6 +19,7 @@ def throughput(bench: Bench) -> None:
         # Its few studies would otherwise pay far more for the quiet period than ours do.
         few = [studies[:2] for studies in inputs.values()]
         baselines = [2 * PER_STUDY / (plain.screen(studies)[1] - QUIET_SECONDS) for studies in few]
+    warm_cache(bench, first)
     local = [screen_rate(bench, studies, out=True)[0] for studies in inputs.values()]
     heading("Input", "`serve`, photographs/s", "Plain", "`screen --out`")
     with serving(bench) as served:

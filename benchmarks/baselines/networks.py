@@ -14,8 +14,24 @@ def open_network(bundle: Bundle, name: str, device: str, *, with_heat: bool) -> 
     if name == "tuned":
         from screening.engines.onnx_cuda import OnnxRuntimeEngine
 
-        return OnnxRuntimeEngine(bundle.graph, "CPUExecutionProvider").run
+        return OnnxRuntimeEngine(_in_fp32(bundle.graph), "CPUExecutionProvider").run
     return _pytorch(bundle, device, half=name == "fp16", with_heat=with_heat)
+
+
+def _in_fp32(graph: bytes) -> bytes:
+    """On a CPU, ONNX Runtime is far slower with the half-precision layers that the graph has for GPUs."""
+    import onnx
+
+    model, half, single = onnx.load_from_string(graph), onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    for tensor in (*model.graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_type == half:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f"), tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == half:
+            attribute.i = single
+    del model.graph.value_info[:]
+    return bytes(model.SerializeToString())
 
 
 def _pytorch(bundle: Bundle, device: str, *, half: bool, with_heat: bool) -> Network:

@@ -65,14 +65,18 @@ class Field:
     def square(self, side: int) -> Pixels:
         """The field centred in a black square, by area averaging, with its margin blanked."""
         if side not in self._squares:
-            self._squares[side] = self._resized(side)
+            self._squares[side] = self._resized(side, cv2.INTER_AREA)
         return self._squares[side]
 
-    def _resized(self, side: int) -> Pixels:
+    def square_to_show(self, side: int) -> Pixels:
+        """The same, but for no network. Down to half size, interpolation skips no pixel and is far quicker."""
+        return self._resized(side, cv2.INTER_LINEAR if 2 * side >= max(self.pixels.shape[:2]) else cv2.INTER_AREA)
+
+    def _resized(self, side: int, shrinking: int) -> Pixels:
         scale, offset = self._placement(side)
         rows, columns = self.pixels.shape[:2]
         width, height = max(1, round(columns * scale)), max(1, round(rows * scale))
-        method = cv2.INTER_AREA if scale <= 1 else cv2.INTER_CUBIC
+        method = shrinking if scale <= 1 else cv2.INTER_CUBIC
         square = np.zeros((side, side, 3), np.uint8)
         left, top = offset
         square[top : top + height, left : left + width] = cv2.resize(self.pixels, (width, height), interpolation=method)

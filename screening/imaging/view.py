@@ -60,7 +60,7 @@ class View:
 
 
 def preview(field: Field) -> bytes:
-    return cast(bytes, simplejpeg.encode_jpeg(field.square(SIDE), quality=90, colorsubsampling="444"))
+    return cast(bytes, simplejpeg.encode_jpeg(field.square_to_show(SIDE), quality=90, colorsubsampling="444"))
 
 
 def paint(background: Pixels, heat: NDArray[np.float32]) -> Pixels:
