@@ -6,6 +6,7 @@ from hashlib import sha256
 from io import BytesIO
 from typing import Annotated, Literal
 
+import numpy as np
 from PIL import ExifTags, Image
 from pydantic import BaseModel, Field, StringConstraints
 from pydicom import Dataset, uid
@@ -28,6 +29,8 @@ from screening.service.site import Site
 MAX_BYTES = 256 * 2**20
 MAX_FILES_PER_EYE = 8
 _WIDE_ENOUGH = 2000
+# A small file can hold a huge picture, and all of an upload is in memory at once.
+_WIDEST_RAW = 4500
 # An Adobe marker or these component names can say that a JPEG holds RGB.
 _YCBCR_COMPONENTS = [1, 2, 3]
 
@@ -96,7 +99,8 @@ def _wrapped(header: Header, data: bytes) -> Dataset:
         upright = picture.getexif().get(ExifTags.Base.Orientation, 1) == 1
         plain = upright and not picture.info.keys() & {"progressive", "adobe"} and components == _YCBCR_COMPONENTS
         if not (picture.format == "JPEG" and plain):
-            return wrap(header, pixels)
+            factor = -(-max(pixels.shape[:2]) // _WIDEST_RAW)
+            return wrap(header, np.asarray(Image.fromarray(pixels).reduce(factor)))
         dataset = wrap(header, pixels[:1, :1])
         dataset.Columns, dataset.Rows = picture.size
     dataset.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from pydicom import dcmread
 
 from screening.dicom.pixels import decode_dataset
+from screening.review.upload import MAX_BYTES
 from screening.store.tables import Instance
 from tests.support import camera
 from tests.support.outputs import assert_valid, outcome
@@ -55,3 +57,10 @@ def test_a_mistake_is_named_and_nothing_is_stored(clinic, right, changes, messag
     assert (answer.status_code, clinic.rows(Instance)) == (400, [])
     assert message in answer.text
     assert "1960-02-29" in answer.text
+
+
+def test_what_is_too_large_is_reduced_or_refused(clinic):
+    upload(clinic, [("left", camera.encode_picture(np.zeros((100, 9000, 3), np.uint8), "PNG"))])
+    assert dcmread(clinic.site.spool.path(clinic.rows(Instance)[0].file)).Columns == 4500
+    too_long = {"Content-Length": str(MAX_BYTES + 1), "Content-Type": "multipart/form-data; boundary=b"}
+    assert clinic.browser("grader").post("/upload", content=b"--b", headers=too_long).status_code == 413
