@@ -153,6 +153,8 @@ def fit(learner: Learner, hardware: Hardware, folder: Path) -> None:
     if trainer.is_global_zero:
         write_durably(folder / WEIGHTS, save({key: value.contiguous() for key, value in network.state_dict().items()}))
         checkpoint.unlink(missing_ok=True)
+    # The next member may start from these weights, on every rank.
+    trainer.strategy.barrier()
 
 
 def is_first_rank() -> bool:

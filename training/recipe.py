@@ -29,7 +29,11 @@ class MemberRecipe(Network):
     name: str = Field(pattern=NAME_PATTERN)
     # "imagenet", "random", "shipped", a bundle's folder or a safetensors file.
     start: str = "imagenet"
+    # An earlier member, whose trained weights then replace those that this one starts with.
+    after: str | None = None
     epochs: int = Field(20, ge=0)
+    # Of the training photographs, drawn once.
+    share: float = Field(1, gt=0, le=1)
     # For each device.
     batch_size: int = Field(32, ge=2)
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
@@ -89,11 +93,18 @@ class Recipe(Section):
     def _is_consistent(self) -> Self:
         if len({member.name for member in self.members} | {"quality"}) <= len(self.members):
             raise ValueError("each member needs a name of its own, other than 'quality'")
+        for number, member in enumerate(self.members):
+            alike = {earlier.name for earlier in self.members[:number] if earlier.architecture == member.architecture}
+            if member.after and member.after not in alike:
+                raise ValueError(f"after: {member.after} is not an earlier member with {member.name}'s architecture")
         if self.quality_from != "none" and not bundle_folder(self.quality_from):
             raise ValueError(f"quality_from: there is no bundle {self.quality_from}")
         if self.fold and self.fold > (self.folds or 0):
             raise ValueError(f"fold {self.fold} needs folds of at least that")
         return self
+
+    def member(self, name: str) -> MemberRecipe:
+        return next(member for member in self.members if member.name == name)
 
 
 def bundle_folder(source: str) -> Path | None:

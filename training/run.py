@@ -66,6 +66,7 @@ class Run:
         recipe, values = self.recipe, settings.model_dump()
         if isinstance(settings, MemberRecipe):
             values |= {"start": _content(settings.start), "teachers": list(map(_content, recipe.teachers))}
+            values["after"] = settings.after and self._of(recipe.member(settings.after))
         return _digest(values, recipe.task, recipe.seed, self._lessons("train"))
 
     def _lessons(self, side: Split) -> str:

@@ -32,6 +32,10 @@ def starting_member(recipe: MemberRecipe, cuts: int) -> Member:
     return member
 
 
+def go_on_from(member: Member, weights: Path, recipe: MemberRecipe) -> None:
+    _adopt(member, load_file(weights), recipe)
+
+
 def _from_bundle(bundle: Bundle, recipe: MemberRecipe) -> State:
     members, name = bundle.manifest.members, bundle.manifest.name
     if not bundle.restore:

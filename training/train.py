@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from random import Random
 from zlib import crc32
 
 import torch
@@ -24,7 +25,7 @@ from training.quality.network import QualityNetwork
 from training.quality.samples import QualitySamples
 from training.recipe import MemberRecipe, bundle_named, load_recipe
 from training.run import Run, plan_runs
-from training.starting import starting_member
+from training.starting import go_on_from, starting_member
 from training.targets import targets_of, weights_of
 from training.teachers import Opinion, mean_opinions
 
@@ -109,7 +110,11 @@ def fit_members(run: Run, members: Mapping[MemberRecipe, Member]) -> Iterator[Tr
         raise ConfigError(f"there are {len(training)} graded photographs to train on")
     log.info("training on %d photographs, and validating on %d", len(training), len(validation))
     for settings, member in members.items():
-        lesson, check = (_lesson(run, settings, rows, opinions) for rows in (training, validation))
+        if settings.after:
+            go_on_from(member, run.folder_of(settings.after, recipe.member(settings.after)) / WEIGHTS, settings)
+        drawn = Random(_seed(run, settings)).sample(training, max(2, round(settings.share * len(training))))
+        own = training if settings.share == 1 else drawn
+        lesson, check = (_lesson(run, settings, rows, opinions) for rows in (own, validation))
         folder = run.folder_of(settings.name, settings)
         fit(MemberLearner(member, settings, lesson, check, _seed(run, settings)), recipe.hardware, folder)
         if is_first_rank():

@@ -88,6 +88,15 @@ def test_the_seed_decides_the_weights(recipe, tmp_path):
     assert not torch.equal(first["head.output.weight"], second["head.output.weight"])
 
 
+def test_a_member_goes_on_from_an_earlier_one_with_its_share_of_the_photographs(recipe, tmp_path):
+    recipe.write_text(
+        f'{RECIPE}[[members]]\nname = "a"\nepochs = 1\n[[members]]\nname = "b"\nafter = "a"\nepochs = 1\nshare = 0.5'
+    )
+    (planned,) = plan_runs(load_recipe(recipe), "small", tmp_path)
+    trained = fit_members(planned, {each: new_member(planned, each) for each in planned.recipe.members})
+    assert [int(each.member.backbone.network.bn1.num_batches_tracked) for each in trained] == [2, 2 + 1]
+
+
 def test_two_ranks_train_one_model(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", str(free_port()))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
