@@ -81,4 +81,4 @@ def _start(engine: EngineChoice, bundle: "Bundle", cache_dir: Path) -> "Engine":
         return OnnxRuntimeEngine(bundle.graph)
     from screening.engines.openvino_cpu import OpenVinoEngine
 
-    return OpenVinoEngine(bundle.graph, bfloat16=bundle.manifest.bfloat16 and engine is EngineChoice.OPENVINO)
+    return OpenVinoEngine(bundle.graph, bundle.manifest.bfloat16 and engine is EngineChoice.OPENVINO, cache_dir)

@@ -2,15 +2,14 @@
 
 import logging
 from functools import cache
-from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from screening.engines.cache import Slot
 from screening.errors import EngineError
-from screening.files import write_durably
 
 MAX_BATCH = 16
 
@@ -53,16 +52,8 @@ def build_plan(trt: ModuleType, graph: bytes) -> bytes:
 
 def cached_plan(trt: ModuleType, graph: bytes, gpu: str, cache_dir: Path) -> bytes:
     """The plan for this graph, GPU and library version, built only if no intact one is stored."""
-    key = sha256(graph + f"{gpu} {trt.__name__} {trt.__version__} {MAX_BATCH}".encode()).hexdigest()[:24]
-    for stored in cache_dir.glob(f"{key}-*.plan"):
-        plan = stored.read_bytes()
-        if stored.name == _file_name(key, plan):
-            return plan
-    log.info("building a TensorRT plan for %s; this happens once and can take minutes", gpu)
-    plan = build_plan(trt, graph)
-    write_durably(cache_dir / _file_name(key, plan), plan)
+    slot = Slot.of(cache_dir, graph, f"{gpu} {trt.__name__} {trt.__version__} {MAX_BATCH}")
+    if not (plan := slot.read()):
+        log.info("building a TensorRT plan for %s; this happens once and can take minutes", gpu)
+        slot.write(plan := build_plan(trt, graph))
     return plan
-
-
-def _file_name(key: str, plan: bytes) -> str:
-    return f"{key}-{sha256(plan).hexdigest()[:16]}.plan"
