@@ -17,7 +17,7 @@ from screening.batch.search import Wish
 from screening.batch.summary import Summary
 from screening.config import Settings, Source, load_settings
 from screening.errors import ConfigError
-from screening.logs import configure_logging
+from screening.logs import configure_service_logging
 from screening.service.listener import Listener
 from screening.service.models import Models
 from screening.service.site import Site
@@ -93,7 +93,7 @@ def run_batch_command(
     wish = _wish(days, accessions, patients, settings.now().date(), source.look_back_days)
     Models(settings).require_owner()
     # The summary names every failure, and log lines would break up the progress bar.
-    configure_logging("DEBUG" if settings.log_level == "DEBUG" else "ERROR")
+    configure_service_logging("DEBUG" if settings.log_level == "DEBUG" else "ERROR", "batch", settings.log_format)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     site = Site.open(settings)
     try:

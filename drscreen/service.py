@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from screening.config import load_settings
+from screening.config import Settings, load_settings
 from screening.errors import ConfigError
-from screening.logs import configure_logging
+from screening.logs import configure_service_logging
 from workers.roles import Role, all_roles
 from workers.supervisor import supervised
 
@@ -24,7 +24,7 @@ def run_service(config: Path | None, names: Sequence[str]) -> None:
     available = all_roles(settings)
     if unknown := set(names) - set(available):
         raise ConfigError(f"no role '{min(unknown)}' with these settings; choose from {', '.join(available)}")
-    configure_logging(settings.log_level, "%(asctime)s serve ")
+    configure_service_logging(settings.log_level, "serve", settings.log_format)
     if not settings.destinations:
         log.warning("there are no [[destinations]], so reports will be kept in %s and not sent", settings.data_dir)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -42,9 +42,14 @@ def resend_stuck(config: Path | None) -> None:
 
 def existing_site(config: Path | None) -> "Site":
     from screening.service.site import Site
+
+    return Site.open(existing_settings(config))
+
+
+def existing_settings(config: Path | None) -> Settings:
     from screening.store.database import FILE_NAME
 
     settings = load_settings(config)
     if not (settings.database_url or (settings.data_dir / FILE_NAME).exists()):
         raise ConfigError(f"there is no database in {settings.data_dir}; give the --config that serve uses")
-    return Site.open(settings)
+    return settings

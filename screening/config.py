@@ -12,6 +12,7 @@ from tzlocal import get_localzone
 
 from screening.engines.choice import EngineChoice
 from screening.errors import ConfigError
+from screening.logs import Style
 from screening.review.settings import ReviewSettings
 from screening.settings.intake import ListenerSettings, Selection, Sender, StowSettings
 from screening.settings.peers import Destination, Peer, Source
@@ -42,6 +43,7 @@ class Settings(BaseSettings):
     model: Path | None = None
     engine: EngineChoice = EngineChoice.AUTO
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Style = "text"
     time_zone: ZoneInfo | None = None
     listener: ListenerSettings = ListenerSettings()
     stow: StowSettings | None = None

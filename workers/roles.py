@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from screening.config import Settings
-from screening.logs import configure_logging
+from screening.logs import configure_service_logging
 from workers.presence import present
 
 if TYPE_CHECKING:
@@ -28,11 +28,17 @@ class Role(StrEnum):
     WEB = "web"
     BATCH = "batch"
     DISPATCHER = "dispatcher"
+    RETENTION = "retention"
 
 
 def all_roles(settings: Settings) -> list[Role]:
     """With no broker, each worker dispatches for itself."""
-    optional = {Role.DISPATCHER: settings.broker_url, Role.STOW: settings.stow, Role.BATCH: settings.sources}
+    optional = {
+        Role.DISPATCHER: settings.broker_url,
+        Role.STOW: settings.stow,
+        Role.BATCH: settings.sources,
+        Role.RETENTION: settings.storage.keep_days,
+    }
     return [role for role in Role if optional.get(role, True)]
 
 
@@ -40,7 +46,9 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door:
     """Run until SIGTERM, then finish the work in hand. `door` is the port that the listeners share."""
     from screening.service.site import Site
 
-    configure_logging(settings.log_level, f"%(asctime)s {role} ")
+    configure_service_logging(settings.log_level, role, settings.log_format)
+    # For the files that libraries make, such as engine plans.
+    os.umask(0o077)
     site = Site.open(settings)
     with present(settings.data_dir, role):
         _run(role, site, on_ready, door)
@@ -48,7 +56,7 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door:
 
 def _run(role: Role, site: "Site", on_ready: Callable[[], None], door: socket.socket | None) -> None:
     settings, stopped = site.settings, threading.Event()
-    if role in (Role.LISTENER, Role.BATCH, Role.DISPATCHER):
+    if role in (Role.LISTENER, Role.BATCH, Role.DISPATCHER, Role.RETENTION):
         signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if role is Role.LISTENER:
         from screening.batch.retrieval import close_orphans
@@ -71,6 +79,11 @@ def _run(role: Role, site: "Site", on_ready: Callable[[], None], door: socket.so
 
         on_ready()
         keep_schedules(site, stopped)
+    elif role is Role.RETENTION:
+        from screening.upkeep.retention import keep
+
+        on_ready()
+        keep(site, stopped)
     elif role is Role.DISPATCHER:
         from screening.store.tables import JobKind
         from workers.app import make_app

@@ -1,7 +1,8 @@
 """Share the machine among the roles. One Python process keeps only about one core busy."""
 
 from screening.config import Settings
-from screening.engines.choice import EngineChoice, gpu_present
+from screening.engines.choice import EngineChoice
+from workers.gpus import visible_gpus
 from workers.roles import Role
 
 # For every 16 cores. Without a GPU, the one grading process uses most cores by itself and the others have less to do.
@@ -11,9 +12,14 @@ _WITHOUT_GPU = {Role.LISTENER: 2, Role.REPORT: 4, Role.DELIVER: 2}
 _MOST_CORES = 32
 
 
-def process_count(role: Role, settings: Settings, cores: int) -> int:
+def usable_gpus(settings: Settings) -> list[str]:
+    on_cpu = settings.engine in (EngineChoice.CPU, EngineChoice.OPENVINO, EngineChoice.OPENVINO_FP32)
+    return [] if on_cpu else visible_gpus()
+
+
+def process_count(role: Role, settings: Settings, cores: int, gpus: int) -> int:
     if configured := dict(settings.processes).get(role):
         return int(configured)
-    on_cpu = settings.engine in (EngineChoice.CPU, EngineChoice.OPENVINO, EngineChoice.OPENVINO_FP32)
-    shares = _WITHOUT_GPU if on_cpu or not gpu_present() else _WITH_GPU
-    return max(1, round(shares.get(role, 0) * min(cores, _MOST_CORES) / 16))
+    shares = _WITH_GPU if gpus else _WITHOUT_GPU
+    least = max(1, gpus) if role is Role.GRADE else 1
+    return max(least, round(shares.get(role, 0) * min(cores, _MOST_CORES) / 16))

@@ -1,6 +1,7 @@
 """Start the service's processes, and restart any that die."""
 
 import logging
+import os
 import pickle
 import socket
 import subprocess
@@ -15,8 +16,9 @@ from screening.cores import usable_cores
 from screening.errors import ConfigError
 from screening.network.door import open_door
 from workers.child import READY
+from workers.gpus import VISIBLE
 from workers.roles import Role
-from workers.sizing import process_count
+from workers.sizing import process_count, usable_gpus
 
 _RESTART_SECONDS = 1
 _DRAIN_SECONDS = 30
@@ -36,9 +38,11 @@ def supervised(settings: Settings, roles: Sequence[Role]) -> Iterator[None]:
         # Opened here, so that the listeners share it and a caller waits while one is restarted.
         where = settings.listener
         door = doors.enter_context(open_door(where.host, where.port)) if Role.LISTENER in roles else None
+        gpus = usable_gpus(settings)
         for role in roles:
-            for _ in range(process_count(role, settings, usable_cores())):
-                children.append(_Child(role, settings, door if role is Role.LISTENER else None))
+            for number in range(process_count(role, settings, usable_cores(), len(gpus))):
+                gpu = gpus[number % len(gpus)] if role is Role.GRADE and len(gpus) > 1 else None
+                children.append(_Child(role, settings, door if role is Role.LISTENER else None, gpu))
         for started in as_completed(child.started for child in children):
             started.result()
         yield
@@ -51,8 +55,9 @@ def supervised(settings: Settings, roles: Sequence[Role]) -> Iterator[None]:
 
 
 class _Child:
-    def __init__(self, role: Role, settings: Settings, door: socket.socket | None) -> None:
+    def __init__(self, role: Role, settings: Settings, door: socket.socket | None, gpu: str | None) -> None:
         self.started: Future[None] = Future()
+        self._environment = os.environ | {VISIBLE: gpu} if gpu else None
         self._role, self._settings, self._door = role, settings, door and door.fileno()
         self._stopping = threading.Event()
         self._restarting = threading.Lock()
@@ -78,6 +83,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
+            env=self._environment,
             start_new_session=True,
             pass_fds=[self._door] if self._door else [],
         )

@@ -50,7 +50,7 @@ def open_engine(bundle: "Bundle", choice: EngineChoice, cache_dir: Path) -> "Eng
             check_parity(engine, bundle)
         # Each library has exception types of its own, and any of them means "try the next".
         except Exception as error:
-            log.warning("engine %s cannot be used: %s", candidate, error)
+            log.warning("engine %s cannot be used: %s", candidate, str(error))
             refusals.append(f"{candidate}: {error}")
         else:
             log.info("grading with model %s on %s (engine = %s)", bundle.manifest.name, engine.name, choice)

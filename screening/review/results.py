@@ -12,8 +12,9 @@ from sqlalchemy.orm import Session, aliased
 
 from screening.decision import decide
 from screening.findings import Eye, Frozen, Grade, ImageResult, Outcome, Patient, Status, StudyResult, Verification
+from screening.service import tombstones
 from screening.store.review_tables import Intervention, InterventionKind
-from screening.store.tables import Instance, StoredReport, Study
+from screening.store.tables import Instance, StoredReport, Study, Tombstone
 
 _WITHDRAWN = "The photographs may not be this patient's."
 _BY_A_GRADER = {
@@ -57,6 +58,8 @@ class Decision:
     # A grader's report stands, but the photographs or the model's findings have changed since.
     reopened: bool
     history: Sequence[Intervention]
+    # If the study was deleted, has come back, and has had no report since.
+    tombstone: Tombstone | None
 
     @property
     def reviewable(self) -> list[ImageResult]:
@@ -85,7 +88,8 @@ def decide_study(session: Session, study: Study) -> Decision:
     result = automatic = decide(study.uid, images, reused_uid=session.scalar(twins.limit(1)) is not None)
     regrade, review = last.get(InterventionKind.REGRADE), last.get(InterventionKind.REVIEW)
     basis = _digest(_counted(automatic), regrade and regrade.id)
-    reopened = False
+    tombstone = None if study.released_report else tombstones.of_study(session, study.uid)
+    reopened = bool(tombstone and tombstone.needs_person and not automatic.held)
 
     if withdrawal and not (settlement and settlement.id > withdrawal.id):
         changes = {"outcome": Outcome.INCONCLUSIVE, "reasons": (_WITHDRAWN,), "held": True, "withdrawn": True}
@@ -99,7 +103,7 @@ def decide_study(session: Session, study: Study) -> Decision:
     deciding = [entry.id for entry in history if entry.kind != InterventionKind.FOLLOW_UP]
     # With no intervention, it must stay what the first release stored, or old studies would be reported again.
     fingerprint = _digest(result.outcome, result.held, _counted(result), *((deciding[-1], basis) if deciding else ()))
-    return Decision(result, automatic, basis, fingerprint, reopened, history)
+    return Decision(result, automatic, basis, fingerprint, reopened, history, tombstone)
 
 
 def report_for(study: Study, decision: Decision) -> StoredReport:

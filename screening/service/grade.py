@@ -53,7 +53,7 @@ class GradeStage:
             self._start(folder)
         # Whatever is wrong with this model, screening goes on with the one before.
         except Exception as error:
-            log.error("the model in %s cannot start, so the one before it grades: %s", folder, error)
+            log.error("the model in %s cannot start, so the one before it grades: %s", folder, str(error))
             self._failed_at[folder] = time.monotonic()
             return False
         return True

@@ -1,5 +1,6 @@
 """Take an object in: bytes to the spool, then its row and its jobs."""
 
+import errno
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -17,15 +18,17 @@ from screening.findings import Finding, Status
 from screening.imaging.decode import MAX_BYTES
 from screening.loading import MAX_OBJECTS_PER_STUDY, TOO_MANY_OBJECTS
 from screening.review import listing
-from screening.service import ledger, selection
+from screening.service import ledger, selection, tombstones
 from screening.service.arrival import Arrival, lost_photograph
 from screening.service.periodic import every
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.database import Upsert
-from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, Study
+from screening.store.spool import free_bytes
+from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, Study, Tombstone
 
 _WATCH_SECONDS = 0.2
+_NOT_STORED = "it could not be stored; send it again"
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,7 @@ class _Known(NamedTuple):
     stored: bool
     was_missing: bool
     retrieving: bool
+    was_deleted: bool
     # How many of its kind, photographs or others, the study has.
     peers: int
 
@@ -58,10 +62,12 @@ _STORED = exists().where(Instance.study_id == _STUDY_ID, Instance.sha256 == bind
 _WAS_MISSING = exists().where(Seen.study_uid == _STUDY, Seen.sop_instance_uid == _OBJECT, Seen.missing.is_not(None))
 _KNOWN = select(
     _STUDY_ID,
-    exists().where(Output.sop_instance_uid == _OBJECT),
+    exists().where(Output.sop_instance_uid == _OBJECT)
+    | exists().where(Seen.study_uid == _STUDY, Seen.sop_instance_uid == _OBJECT, Seen.own),
     _STORED,
     _WAS_MISSING,
     exists().where(Retrieval.study_uid == _STUDY),
+    exists().where(Tombstone.study_uid == _STUDY),
     select(func.count())
     .where(Instance.study_id == _STUDY_ID, Instance.photograph == bindparam("photograph"))
     .scalar_subquery(),
@@ -111,7 +117,7 @@ def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
     study_uid, digest = arrival.header.study_instance_uid, sha256(arrival.data).hexdigest()
     with site.database.reading() as session:
         known = _ask(session, arrival, digest)
-    if known.own:
+    if known.own or (known.was_deleted and known.study_id is None and tombstones.absorbs(site, arrival)):
         return
     # Once any of a study is in, all of it is wanted: a part of it must not be cleared.
     if selects and known.study_id is None and not arrival.marked_as_ours and _pass_over(site, arrival, known):
@@ -121,13 +127,30 @@ def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
     elif arrival.marked_as_ours or known.peers >= MAX_OBJECTS_PER_STUDY:
         _discard(site, arrival, known)
     else:
-        file = site.spool.put(arrival.data, ".dcm")
+        file = _store(site, arrival, known)
         with site.database.writing() as session:
             added = _add_instance(site, session, arrival, file, digest, cut, background=known.retrieving)
         if not added:
             site.spool.delete([file])
     if cut is Cut.TOO_LARGE and arrival.photograph:
         raise UnreadableError(_too_large())
+
+
+def _store(site: Site, arrival: Arrival, known: _Known) -> str:
+    settings, header = site.settings, arrival.header
+    try:
+        # What is left is for the database, and for reporting the studies that have been acknowledged.
+        if free_bytes(settings.data_dir) < settings.storage.min_free_mb * 10**6 + len(arrival.data):
+            raise OSError(errno.ENOSPC, "less than storage.min_free_mb is free", str(settings.data_dir))
+        return site.spool.put(arrival.data, ".dcm")
+    except OSError:
+        if arrival.photograph:
+            # So that its study is not cleared without it. The report stage adds the stand-in, which needs the spool.
+            with site.database.writing() as session:
+                ledger.note(session, header.study_instance_uid, header.sop_instance_uid, missing=_NOT_STORED)
+                if known.study_id:
+                    jobs.request(session, JobKind.REPORT, known.study_id, delay=settings.listener.quiet_seconds)
+        raise
 
 
 def _ask(session: Session, arrival: Arrival, digest: str) -> _Known:
@@ -201,6 +224,8 @@ def _add_instance(
         ledger.drop_stand_in(session, study_id, header.sop_instance_uid)
     if cut is not Cut.INTERRUPTED:
         ledger.note(session, header.study_instance_uid, header.sop_instance_uid)
+    if known.was_deleted and not known.peers:
+        tombstones.miss_deleted_photographs(session, study_id, header.study_instance_uid)
     if not known.peers:
         ledger.add_stand_ins(site, session, study_id, header.study_instance_uid)
     if not refused:

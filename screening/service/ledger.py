@@ -60,6 +60,10 @@ def note_missing(
         jobs.request(session, JobKind.REPORT, study_id, delay=site.settings.listener.quiet_seconds)
 
 
+def lacks_stand_ins(session: Session, study: Study) -> bool:
+    return session.scalar(_WITHOUT_STAND_IN, {"study_id": study.id, "study_uid": study.uid}) is not None
+
+
 def add_stand_ins(site: Site, session: Session, study_id: int, study_uid: str) -> bool:
     """For each missing photograph that has none. Returns whether there was any."""
     missing = session.scalars(_WITHOUT_STAND_IN, {"study_id": study_id, "study_uid": study_uid}).all()

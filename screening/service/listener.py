@@ -4,6 +4,7 @@ import logging
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from screening.service.site import Site
 MAX_ASSOCIATIONS = 64
 IDLE_SECONDS = 120
 OPENING_SECONDS = 10
+_DRAIN_SECONDS = 20
 
 # Result, source and reason (PS3.8 9.3.4).
 _CALLER_NOT_RECOGNISED, _LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (2, 3, 2)
@@ -89,13 +91,19 @@ class Listener:
         server = entity.make_server(door.getsockname(), None, None, tls, handlers, _Server, door=door)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         log.info("listening on %s:%d as %s%s", settings.host, settings.port, settings.ae_title, " (TLS)" if tls else "")
-        try:
-            with intake.holding(self._site, self._receiver.studies_in_flight):
+        with intake.holding(self._site, self._receiver.studies_in_flight):
+            try:
                 yield
-        finally:
-            server.shutdown()
-            for association in list(self._admitted):
-                association.abort()
+            finally:
+                server.shutdown()
+                self._drain()
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._receiver.is_busy() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        for association in list(self._admitted):
+            association.abort()
 
     def _on_open(self, event: evt.Event) -> None:
         assert event.assoc.dul.socket

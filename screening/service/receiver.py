@@ -1,6 +1,8 @@
 """Answer C-STORE requests, whether a sender opened the association or our own C-GET did."""
 
 import logging
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +25,7 @@ from screening.service.site import Site
 
 # Of all the objects that are arriving at once.
 MAX_BYTES_IN_FLIGHT = 2 * MAX_BYTES
+_BETWEEN_OBJECTS_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,7 @@ class Receiver:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._connections: dict[Association, _Connection] = {}
+        self._answered_at = -math.inf
         self.handlers: list[evt.EventHandlerType] = [
             (evt.EVT_PDU_RECV, self._on_pdu),
             (evt.EVT_C_STORE, self._on_store),
@@ -76,6 +80,11 @@ class Receiver:
             # Until its header is in, an object is taken for more of the study before it.
             if transfer and (study := transfer.study_uid() or connection.last_study):
                 yield study
+
+    def is_busy(self) -> bool:
+        """Whether an object is arriving, or the next of a study may be about to."""
+        arriving = any(connection.transfer for connection in list(self._connections.values()))
+        return arriving or (bool(self._connections) and time.monotonic() < self._answered_at + _BETWEEN_OBJECTS_SECONDS)
 
     def _on_pdu(self, event: evt.Event) -> None:
         if not isinstance(event.pdu, P_DATA_TF):
@@ -110,7 +119,7 @@ class Receiver:
 
     def _on_answer(self, event: evt.Event) -> None:
         if connection := self._connections.get(event.assoc):
-            connection.transfer = None
+            self._answered_at, connection.transfer = time.monotonic(), None
 
     def _on_close(self, event: evt.Event) -> None:
         connection = self._connections.get(event.assoc)

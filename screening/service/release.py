@@ -43,6 +43,9 @@ def prepare(site: Site, study: Study, stored: StoredReport, report: Report) -> l
     """Render `report` into the spool. It is a grader's if `stored.reviewed_by` is set, and a withdrawal if held."""
     earlier = _last_outcomes(site, study)
     due = [to for to in site.settings.destinations if _is_due(to, stored, has_earlier=to.name in earlier)]
+    if report.replaces and not study.released_report:
+        # The study was deleted since, and with it the record of who was sent what.
+        earlier = {to.name: report.replaces.outcome for to in due}
     datasets = render(report)
     outputs = []
     for kind, dataset in datasets:

@@ -8,13 +8,13 @@ from datetime import datetime
 from pydicom import Dataset
 from sqlalchemy.orm import selectinload
 
-from screening.findings import Outcome, OutputKind, StudyResult
+from screening.findings import Outcome, OutputKind
 from screening.imaging.view import View
 from screening.reports.identity import clean_header
 from screening.reports.report import Predecessor, Report
 from screening.review import listing
-from screening.review.results import decide_study, report_for
-from screening.service import release
+from screening.review.results import Decision, decide_study, report_for
+from screening.service import ledger, release, tombstones
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
@@ -37,14 +37,16 @@ class ReportStage:
             everything = (selectinload(Study.instances), selectinload(Study.reports).selectinload(StoredReport.outputs))
             study = session.get_one(Study, lease.study_id, options=everything)
             decision = None if lease.exhausted else decide_study(session, study)
+            lacking = ledger.lacks_stand_ins(session, study)
         if decision is None:
             log.error("study %r: parked, as reporting it keeps crashing the worker", study.uid)
             with database.writing() as session:
                 jobs.park(session, lease, "reporting crashed the worker")
             return
-        if any(instance.finding is None for instance in study.instances):
-            # It arrived after this run was claimed, and has asked for another.
+        if lacking or any(instance.finding is None for instance in study.instances):
+            # An object was refused for want of room, or arrived after this run was claimed.
             with database.writing() as session:
+                ledger.note_missing(self.site, session, study.uid, {})
                 jobs.finish(session, lease, again_at=time.time())
             return
 
@@ -58,11 +60,12 @@ class ReportStage:
         complete = result.verification or all(instance.sender == listing.UPLOAD for instance in study.instances)
         release_at = 0 if complete else release.release_time(self.site, study, result)
         waits = unsent and release_at > time.time()
-        report = self._report(study, result, previous) if unsent and not waits else None
+        report = self._report(study, decision, previous) if unsent and not waits else None
         outputs = release.prepare(self.site, study, stored, report) if report else []
 
         with database.writing() as session:
             if not jobs.finish(session, lease, again_at=release_at if waits else None):
+                self.site.spool.delete([output.file for output in outputs])
                 return
             if stored is not study.latest_report:
                 listing.store_decision(session, self.site.settings, study, stored, decision)
@@ -75,10 +78,11 @@ class ReportStage:
             state = "held for a person" if for_a_person else "waiting for more photographs" if waits else "decided"
             log.info("study %r: %s, %s", study.uid, result.outcome, state)
 
-    def _report(self, study: Study, result: StudyResult, previous: StoredReport | None) -> Report:
+    def _report(self, study: Study, decision: Decision, previous: StoredReport | None) -> Report:
+        result = decision.result
         counted = {image.source for image in result.images}
         instances = [instance for instance in study.instances if instance.file in counted]
-        replaces = None
+        replaces = tombstones.predecessor(self.site, decision.tombstone) if decision.tombstone else None
         if previous and previous.version and previous.released_at:
             sr = next(output.file for output in previous.outputs if output.kind == OutputKind.SR)
             issued = datetime.fromtimestamp(previous.released_at, self.site.settings.zone)

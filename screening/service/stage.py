@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
+from sqlalchemy.exc import OperationalError
+
 from screening.service.periodic import every
 from screening.service.site import Site
 from screening.store import jobs, tallies
@@ -16,6 +18,7 @@ from screening.store.tables import JobKind
 
 # A run that takes longer has hung. Its process ends, and the run counts as a crash.
 _HUNG_SECONDS = 600
+_OUTAGE_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +34,13 @@ class Stage(Protocol):
 
 def run_batch(stage: Stage, subject: str | None = None) -> int:
     """Claim and run one batch of whatever is due, or is due for one subject. Returns how many jobs that was."""
-    # A power cut ends the run too, so it may undo the claim.
-    with stage.site.database.writing(synced=False) as session:
-        leases = jobs.claim(session, stage.kind, stage.batch_size, subject)
+    try:
+        # A power cut ends the run too, so it may undo the claim.
+        with stage.site.database.writing(synced=False) as session:
+            leases = jobs.claim(session, stage.kind, stage.batch_size, subject)
+    except OperationalError as error:
+        _wait_for_the_database(error)
+        return 0
     if not leases:
         return 0
     started, failure = time.monotonic(), None
@@ -44,12 +51,22 @@ def run_batch(stage: Stage, subject: str | None = None) -> int:
         log.exception("%s failed, and will be tried again", stage.kind)
         failure = f"{type(error).__name__}: {error}"
     seconds = time.monotonic() - started
-    with stage.site.database.writing(synced=False) as session:
-        if failure:
-            for lease in leases:
-                jobs.fail(session, lease, failure)
-        tallies.record_run(session, stage.kind, len(leases), seconds, failed=bool(failure))
-    return len(leases)
+    # A lease that is never ended counts as a crash, and an outage must not be held against the job.
+    while True:
+        try:
+            with stage.site.database.writing(synced=False) as session:
+                if failure:
+                    for lease in leases:
+                        jobs.fail(session, lease, failure)
+                tallies.record_run(session, stage.kind, len(leases), seconds, failed=bool(failure))
+            return len(leases)
+        except OperationalError as error:
+            _wait_for_the_database(error)
+
+
+def _wait_for_the_database(error: OperationalError) -> None:
+    log.warning("cannot write to the database, and will try again: %s", error)
+    time.sleep(_OUTAGE_SECONDS)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 from typing import Any
@@ -25,6 +25,13 @@ from screening.store.tables import Base
 
 FILE_NAME = "drscreen.sqlite"
 _MIGRATION_LOCK = 0x64727363
+_PRAGMAS = (
+    "busy_timeout = 30000",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+)
 
 
 class Database:
@@ -53,7 +60,7 @@ class Database:
             event.listen(self.engine, "begin", _begin_sqlite)
         if migrate:
             # SQLite does not wait for another process that is switching the journal mode.
-            with FileLock(data_dir / "migration.lock"):
+            with FileLock(data_dir / "migration.lock", mode=0o600):
                 self._migrate()
 
     def reading(self) -> Session:
@@ -68,6 +75,20 @@ class Database:
         writers = self._writers if synced else self._unsynced_writers
         with _turn(self._queue) if self.engine.name == "sqlite" else nullcontext(), writers.begin() as session:
             yield session
+
+    def snapshot(self) -> Session:
+        """For reading many tables as they were at one moment, as SQLite's readers always do."""
+        level = {"isolation_level": "REPEATABLE READ"} if self.engine.name == "postgresql" else {}
+        return Session(self.engine.execution_options(**level))
+
+    def forget_old_pages(self) -> None:
+        """SQLite overwrites what is deleted, but its log keeps earlier copies."""
+        if self.engine.name == "sqlite":
+            with closing(self.engine.raw_connection()) as connection:
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     def is_current(self) -> bool:
         """Whether the schema needs no migration."""
@@ -129,7 +150,7 @@ def _turn(queue: Path) -> Iterator[None]:
 
 def _prepare_sqlite(connection: SqliteConnection, _: Any) -> None:
     connection.isolation_level = None
-    for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -170,6 +170,29 @@ class Seen(Base):
     passed_over_by: Mapped[str | None]
 
 
+class Tombstone(Base):
+    """What is remembered of a deleted study. It names no patient, and stays if the study comes back."""
+
+    __tablename__ = "tombstones"
+
+    study_uid: Mapped[str] = mapped_column(unique=True)
+    erased: Mapped[bool]
+    # No automatic result may replace its last report.
+    needs_person: Mapped[bool]
+    # By UID, a keyed digest of the patient and eye.
+    photographs: Mapped[dict[str, Any]]
+    # What the next version must say of the last.
+    report: Mapped[dict[str, Any] | None]
+
+
+class Discard(Base):
+    """A file of a deleted study that may still be in the spool."""
+
+    __tablename__ = "discards"
+
+    file: Mapped[str]
+
+
 class Retrieval(Base):
     """A study that a batch is fetching. It is not reported while this row exists."""
 

@@ -1,0 +1,66 @@
+"""`drscreen backup`, `restore`, `prune` and `erase`."""
+
+from pathlib import Path
+
+import typer
+
+from drscreen.access import operator
+from drscreen.display import printable
+from drscreen.service import existing_settings, existing_site
+from screening.config import load_settings
+from screening.service import overview
+from screening.service.models import Models
+from screening.upkeep import backup, erasure, orphans, retention
+from screening.upkeep.deletion import delete_discarded_files
+
+_LISTED = 10
+
+
+def run_backup(config: Path | None, folder: Path) -> int:
+    return _tell("Backed up", backup.back_up(existing_settings(config), folder))
+
+
+def run_restore(config: Path | None, folder: Path) -> int:
+    settings = load_settings(config)
+    Models(settings).require_owner()
+    return _tell("Restored", backup.restore(settings, folder))
+
+
+def run_prune(config: Path | None, *, dry_run: bool, all_orphans: bool) -> None:
+    site = existing_site(config)
+    if site.settings.storage.keep_days is None:
+        print("Every study is kept, as [storage] keep_days is not set.")
+    studies = len(retention.expired(site)) if dry_run else retention.prune(site)
+    files = orphans.sweep(site, however_many=all_orphans, dry_run=dry_run)
+    print(f"{'Would delete' if dry_run else 'Deleted'} {studies} studies, and {files} files that belong to none.")
+
+
+def run_erase(config: Path | None, patient_id: str, issuer: str | None, *, confirmed: bool) -> int:
+    site = existing_site(config)
+    # An erasure that was cut short may have left files, and no study to find them by.
+    delete_discarded_files(site)
+    study_ids = erasure.studies_of(site, patient_id, issuer)
+    with site.database.reading() as session:
+        found = overview.standings(site, session, study_ids)
+    if not found:
+        print("No study has that patient ID.")
+        return 1
+    for standing in found:
+        study = standing.study
+        notes = [standing.state.replace("_", " ")]
+        notes += ["AWAITS FOLLOW-UP"] * bool(standing.listing.follow_up)
+        others = {instance.patient_id for instance in study.instances} - {patient_id.strip(), ""}
+        notes += ["HOLDS ANOTHER PATIENT'S OBJECTS, which go too"] * bool(others)
+        print(printable(f"{study.study_date}  {study.patient_name}  {study.uid}  {'; '.join(notes)}"))
+    if not confirmed:
+        typer.confirm(f"Erase these {len(found)} studies for good?", abort=True)
+    erasure.erase(site, operator(), [standing.study.uid for standing in found])
+    print(f"Erased {len(found)} studies. What was delivered, exported or backed up is not touched.")
+    return 0
+
+
+def _tell(done: str, copied: backup.Copied) -> int:
+    print(f"{done} {copied.studies} studies; {copied.files} files were new.")
+    if copied.missing:
+        print(f"{len(copied.missing)} files are missing from the spool:", *copied.missing[:_LISTED], sep="\n  ")
+    return int(bool(copied.missing))

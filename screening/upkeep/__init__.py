@@ -1,0 +1,1 @@
+"""Keep a site going for years: retention, erasure, backup and restore."""

@@ -1,0 +1,66 @@
+"""Erase all that is held of one patient."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sqlalchemy import exists, select, union
+
+from screening.errors import ConfigError
+from screening.review import audit
+from screening.review.audit import Actor
+from screening.service.site import Site
+from screening.store import jobs
+from screening.store.tables import Instance, Job, Study
+from screening.upkeep import orphans
+from screening.upkeep.deletion import delete_discarded_files, delete_study
+
+_PATIENCE_SECONDS = 3 * jobs.LEASE_SECONDS
+
+
+def studies_of(site: Site, patient_id: str, issuer: str | None) -> list[int]:
+    """Their ids, including those filed under someone else that hold an object of this patient's."""
+    if not (patient_id := patient_id.strip()):
+        raise ConfigError("give the patient's ID")
+    filed = select(Study.id, Study.issuer).where(Study.patient_id == patient_id)
+    holding = select(Instance.study_id, Instance.issuer).where(Instance.patient_id == patient_id)
+    with site.database.reading() as session:
+        found = session.execute(union(filed, holding)).all()
+    if issuer is None and len(issuers := sorted({theirs for _, theirs in found})) > 1:
+        raise ConfigError(f"that ID belongs to several patients; give --issuer, as one of {issuers}")
+    return sorted({study_id for study_id, theirs in found if issuer in (None, theirs)})
+
+
+def erase(site: Site, actor: Actor, study_uids: Sequence[str]) -> None:
+    """Whatever is still owed on them. Safe to repeat."""
+    # First, as nothing would lead to these once the rows have gone.
+    for key in orphans.find(site, time.time())[0]:
+        with suppress(FileNotFoundError):
+            content = site.spool.read(key)
+            if any(_names(content, uid) for uid in study_uids):
+                site.spool.delete([key])
+    for uid in study_uids:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not _erase_if_idle(site, actor, uid):
+            if time.monotonic() > deadline:
+                raise ConfigError(f"study {uid} is still being worked on; run this again")
+            time.sleep(0.2)
+    delete_discarded_files(site)
+    site.database.forget_old_pages()
+
+
+def _erase_if_idle(site: Site, actor: Actor, uid: str) -> bool:
+    """A worker that has the study in hand would write more files."""
+    with site.database.writing() as session:
+        if study := session.scalar(select(Study).filter_by(uid=uid).with_for_update()):
+            if session.scalar(select(exists().where(Job.study_id == study.id, Job.leased_until > time.time()))):
+                return False
+            audit.record(session, actor, "erase", uid)
+            delete_study(site, session, study, erased=True)
+    return True
+
+
+def _names(content: bytes, uid: str) -> bool:
+    """The whole UID, as the start of one may be all of another."""
+    return re.search(re.escape(uid.encode()) + rb"(?![0-9.])", content) is not None
