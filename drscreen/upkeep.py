@@ -42,6 +42,7 @@ def run_erase(config: Path | None, patient_id: str, issuer: str | None, *, confi
     study_ids = erasure.studies_of(site, patient_id, issuer)
     with site.database.reading() as session:
         found = overview.standings(site, session, study_ids)
+        holders = {s.study.id: {instance.patient_id for instance in s.study.instances} for s in found}
     if not found:
         print("No study has that patient ID.")
         return 1
@@ -49,7 +50,7 @@ def run_erase(config: Path | None, patient_id: str, issuer: str | None, *, confi
         study = standing.study
         notes = [standing.state.replace("_", " ")]
         notes += ["AWAITS FOLLOW-UP"] * bool(standing.listing.follow_up)
-        others = {instance.patient_id for instance in study.instances} - {patient_id.strip(), ""}
+        others = holders[study.id] - {patient_id.strip(), ""}
         notes += ["HOLDS ANOTHER PATIENT'S OBJECTS, which go too"] * bool(others)
         print(printable(f"{study.study_date}  {study.patient_name}  {study.uid}  {'; '.join(notes)}"))
     if not confirmed:

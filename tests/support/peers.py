@@ -77,24 +77,48 @@ def redis(port):
     return server([needs.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
 
 
+class Postgresql:
+    """A server's files, on which it can be started again and again."""
+
+    def __init__(self, folder):
+        self._port, self._options = free_port(), {"cwd": folder}
+        # Without a database.
+        self.url = f"postgresql+psycopg://test@127.0.0.1:{self._port}"
+        if os.geteuid() == 0:
+            self._options["user"] = "postgres"
+            run("chown", "postgres", folder)
+        initdb = [self._program("initdb"), "--no-sync", "--auth=trust", "--encoding=UTF8", "--username=test", "data"]
+        run(*initdb, **self._options)
+
+    @contextmanager
+    def running(self):
+        where = ["-h", "127.0.0.1", "-p", str(self._port)]
+        # -F leaves out fsync, which matters only to a power cut and takes a minute after many tests.
+        command = [self._program("postgres"), "-F", "-D", "data", "-k", "", *where]
+        with server(command, self._port, **self._options) as process:
+            wait_for(lambda: subprocess.run([self._program("pg_isready"), "-q", *where]).returncode == 0)
+            try:
+                yield process
+            finally:
+                # Fast shutdown, which does not wait for clients.
+                process.send_signal(2)
+                process.wait()
+
+    def _program(self, name):
+        return needs.program(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin")))
+
+
+@contextmanager
+def postgresql_cluster():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Postgresql(folder)
+
+
 @contextmanager
 def postgresql():
     """Yields the server's URL, without a database."""
-    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
-    initdb, postgres, ready = (needs.program(name, *folders) for name in ("initdb", "postgres", "pg_isready"))
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder}
-        if os.geteuid() == 0:
-            options["user"] = "postgres"
-            run("chown", "postgres", folder)
-        run(initdb, "--no-sync", "--auth=trust", "--encoding=UTF8", "--username=test", "data", **options)
-        with server([postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""], port, **options) as process:
-            wait_for(lambda: subprocess.run([ready, "-q", "-h", "127.0.0.1", "-p", str(port)]).returncode == 0)
-            yield f"postgresql+psycopg://test@127.0.0.1:{port}"
-            # Fast shutdown, which does not wait for clients.
-            process.send_signal(2)
-            process.wait()
+    with postgresql_cluster() as cluster, cluster.running():
+        yield cluster.url
 
 
 @contextmanager

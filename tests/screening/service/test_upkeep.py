@@ -171,7 +171,11 @@ def test_an_erased_patient_leaves_no_trace_and_does_not_come_back(service, pacs,
     settings = {"DRSCREEN_DATA_DIR": str(site.settings.data_dir), "DRSCREEN_DATABASE_URL": database_url or ""}
 
     def erase(answer):
-        return CliRunner().invoke(cli.app, ["erase", "ERASE-42"], input=answer, env=settings).exit_code
+        return (
+            CliRunner()
+            .invoke(cli.app, ["erase", "ERASE-42"], input=answer, env=settings, catch_exceptions=False)
+            .exit_code
+        )
 
     assert (erase("n\n"), len(studies(site))) == (1, 3)
     assert (erase("y\n"), erase("y\n")) == (0, 1)
