@@ -37,7 +37,7 @@ class BucketSpool(Spool):
                 # Naming a proxy that applies to no host keeps those of the environment from being used.
                 "proxy_url": endpoint,
                 "proxy_excludes": f"*,{(bucket.url.host or '').strip('[]')}",
-                **({"root_certificate": bucket.ca.read_bytes()} if bucket.ca else {}),  # type: ignore[typeddict-item]
+                **({"root_certificate": bucket.ca.read_bytes()} if bucket.ca else {}),
             },
             # A sender is waiting for its answer, and jobs have a back-off of their own.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
