@@ -87,7 +87,7 @@ def test_onnx_runtime_runs_the_graph(bundle):
 
     engine = OnnxRuntimeEngine(bundle.graph, "CPUExecutionProvider")
     engine.batch_size = 2
-    outputs = engine.run({"disc_512": bundle.parity["disc_512"]})
+    outputs = engine.run({port.name: bundle.parity[port.name] for port in bundle.manifest.inputs})
     assert np.allclose(outputs["logits"], bundle.parity["logits"], atol=0.1)
 
 
@@ -95,7 +95,8 @@ def test_onnx_runtime_reports_to_nobody(tmp_path):
     pytest.importorskip("screening.engines.onnx_cuda", exc_type=ImportError)
     script = (
         "from screening.engines.onnx_cuda import OnnxRuntimeEngine; from screening.model.bundle import Bundle;"
-        "b = Bundle.open(); OnnxRuntimeEngine(b.graph, 'CPUExecutionProvider').run({'disc_512': b.parity['disc_512']})"
+        "b = Bundle.open(); probes = {port.name: b.parity[port.name] for port in b.manifest.inputs};"
+        "OnnxRuntimeEngine(b.graph, 'CPUExecutionProvider').run(probes)"
     )
     trace = (needs.program("strace"), "-f", "-e", "trace=connect")
     with loopback_only():

@@ -67,22 +67,22 @@ def flat(array):
 
 class ExecutionContext:
     def __init__(self, memory, run):
-        self.memory, self.run, self.tensors = memory, run, {}
+        self.memory, self.run, self.tensors, self.shapes = memory, run, {}, {}
 
     def set_tensor_address(self, name, address):
         self.tensors[name] = self.memory[address]
         return True
 
     def set_input_shape(self, name, shape):
-        self.shape = shape
+        self.shapes[name] = shape
         return shape[0] <= MAX_BATCH
 
     def execute_async_v3(self, stream):
-        shape = self.shape
+        shapes = dict(self.shapes)
 
         def execute():
-            photographs = self.tensors["disc_512"][: np.prod(shape)].reshape(shape)
-            for name, output in self.run({"disc_512": photographs}).items():
+            inputs = {name: self.tensors[name][: np.prod(shape)].reshape(shape) for name, shape in shapes.items()}
+            for name, output in self.run(inputs).items():
                 self.tensors[name][: output.nbytes] = flat(output)
 
         stream.queued.append(execute)
@@ -90,16 +90,17 @@ class ExecutionContext:
 
 
 @pytest.fixture
-def simulated_gpu(monkeypatch, trt, grader):
+def simulated_gpu(monkeypatch, trt, bundle, grader):
     """The engine's module over a simulated driver, with OpenVINO doing the arithmetic."""
     memory, contexts = {}, []
-    shapes = {"disc_512": (-1, 512, 512, 3), "logits": (-1, 4), "heat": (-1, 16, 16)}
+    shapes = {name: (-1, *tensor.shape[1:]) for name, tensor in bundle.parity.items()}
+    ports = {port.name for port in bundle.manifest.inputs}
     engine = SimpleNamespace(
-        num_io_tensors=3,
+        num_io_tensors=len(shapes),
         get_tensor_name=list(shapes).__getitem__,
         get_tensor_shape=lambda name: trt.Dims(shapes[name]),
-        get_tensor_dtype=lambda name: trt.uint8 if name == "disc_512" else trt.float32,
-        get_tensor_mode=lambda name: trt.TensorIOMode.INPUT if name == "disc_512" else trt.TensorIOMode.OUTPUT,
+        get_tensor_dtype=lambda name: trt.uint8 if name in ports else trt.float32,
+        get_tensor_mode=lambda name: trt.TensorIOMode.INPUT if name in ports else trt.TensorIOMode.OUTPUT,
         create_execution_context=lambda: ExecutionContext(memory, grader.engine.run),
     )
     device = SimpleNamespace(
@@ -137,7 +138,7 @@ def test_batches_cross_the_lanes_and_come_back_in_order(simulated_gpu, bundle, t
     engine = simulated_gpu.start(bundle.graph, tmp_path)
     check_parity(engine, bundle)
     rows = np.arange(2 * MAX_BATCH + 3) % 3
-    outputs = engine.run({"disc_512": bundle.parity["disc_512"][rows]})
+    outputs = engine.run({port.name: bundle.parity[port.name][rows] for port in bundle.manifest.inputs})
     assert np.allclose(outputs["logits"], bundle.parity["logits"][rows], atol=0.1)
 
 
