@@ -80,6 +80,20 @@ def start_sending(port, path):
     return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
 
+def test_a_listener_that_is_stopped_finishes_the_object_that_is_arriving(make_service, tmp_path):
+    service, file = make_service(), save(tmp_path / "left.dcm", photograph(camera.pixels("healthy"), "L"))
+    port = service.site.settings.listener.port
+    with ThreadPoolExecutor() as threads, slow_link(port, after=10**6) as (relay, stalled, decide):
+        stopping = Listener(service.site)
+        with stopping.running():
+            sending = start_sending(relay, file)
+            assert stalled.wait(60)
+            wait_for(stopping._receiver.is_busy)
+            threads.submit(lambda: wait_for(lambda: not is_listening(port)) and decide("go on"))
+        assert sending.wait(60) == 0
+    assert len(stored(service)) == 1
+
+
 def test_echo_answers_only_to_our_title(make_service):
     with listening(make_service()) as port:
         run(needs.program("echoscu"), "-aec", "DRSCREEN", "127.0.0.1", port)

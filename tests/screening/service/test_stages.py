@@ -5,11 +5,12 @@ from random import Random
 
 import pytest
 from pydicom import uid
+from sqlalchemy.exc import OperationalError
 
 from screening.config import Destination, Sender
 from screening.errors import UnreadableError
 from screening.reports.outputs import encode
-from screening.service import intake, overview, release
+from screening.service import intake, overview, release, stage
 from screening.service.stage import run_batch
 from screening.store import jobs
 from screening.store.tables import JobKind
@@ -178,6 +179,29 @@ def test_a_damaged_header_is_refused_or_seen_through_and_never_gets_stuck(make_s
     standings = list(overview.latest_studies(service.site, accepted))
     assert [problem for standing in standings for problem in standing.problems] == []
     assert {standing.state for standing in standings} <= {"delivered", "not_sent", "held"}
+
+
+def test_outages_of_the_database_are_not_held_against_a_photograph(make_service, pacs, monkeypatch):
+    service = make_service()
+    database, grading = service.site.database, service.stages[0]
+    service.send(photograph("diseased", "L"), photograph("healthy", "R"))
+    writing, answers = database.writing, []
+
+    def flaky(**options):
+        if answers and answers.pop(0) == "away":
+            raise OperationalError("", None, ConnectionError())
+        return writing(**options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "writing", flaky)
+        patch.setattr(stage, "_OUTAGE_SECONDS", 0)
+        for _ in range(2 * (jobs.MAX_ATTEMPTS + 1)):
+            # The claim works; storing the result does not, nor does the first try at ending the lease.
+            answers[:] = ["there", "away", "away"]
+            run_batch(grading)
+            service.skip_waits()
+    service.work()
+    assert [image.status for image in service.standing().result.images] == ["graded"] * 2
 
 
 def test_a_missing_spool_is_waited_out(service, pacs):
