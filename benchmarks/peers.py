@@ -7,7 +7,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BytesIO
@@ -75,12 +75,13 @@ def _send(port: int, files: Sequence[Path]) -> None:
 
 
 class Pacs(ThreadingTCPServer):
-    """Takes every object, and keeps none."""
+    """Takes every object, and keeps none. `witness` is shown each one's UID and bytes, and the report if it is one."""
 
-    daemon_threads = True
+    daemon_threads = allow_reuse_address = True
 
-    def __init__(self) -> None:
-        super().__init__((HOST, 0), _Store)
+    def __init__(self, port: int = 0, witness: Callable[[str, bytes, Dataset | None], None] | None = None) -> None:
+        super().__init__((HOST, port), _Store)
+        self.witness = witness
         self.port = self.server_address[1]
         self.reported: set[str] = set()
         self.last_stored_at = 0.0
@@ -113,19 +114,22 @@ class _Store(BaseRequestHandler):
 
     def handle(self) -> None:
         syntaxes = self._accept()
-        command, report = Dataset(), bytearray()
+        command, content = Dataset(), bytearray()
         # pynetdicom puts one fragment in each PDU.
         while (pdu := _read_pdu(self.request))[0] == _DATA:
             context, flags = pdu[10:12]
             if flags & _COMMAND:
-                command, report = decode(BytesIO(pdu[12:]), True, True), bytearray()
+                command, content = decode(BytesIO(pdu[12:]), True, True), bytearray()
                 continue
-            if command.AffectedSOPClassUID == ComprehensiveSRStorage:
-                report += pdu[12:]
+            is_report = command.AffectedSOPClassUID == ComprehensiveSRStorage
+            if is_report or self.server.witness:
+                content += pdu[12:]
             if flags & _LAST:
+                report = decode(BytesIO(content), syntaxes[context].is_implicit_VR, True) if is_report else None
                 if report:
-                    dataset = decode(BytesIO(report), syntaxes[context].is_implicit_VR, True)
-                    self.server.reported.add(dataset.StudyInstanceUID)
+                    self.server.reported.add(report.StudyInstanceUID)
+                if self.server.witness:
+                    self.server.witness(command.AffectedSOPInstanceUID, bytes(content), report)
                 self.server.last_stored_at = time.time()
                 uids = command.AffectedSOPClassUID, command.AffectedSOPInstanceUID
                 answer = _command(context, _STORE_ANSWER, *uids, MessageIDBeingRespondedTo=command.MessageID, Status=0)
