@@ -3,7 +3,7 @@
 import tomllib
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
@@ -18,6 +18,7 @@ from screening.settings.intake import ListenerSettings, Selection, Sender, StowS
 from screening.settings.peers import Destination, Peer, Source
 from screening.settings.processes import Processes
 from screening.settings.storage import Storage
+from screening.settings.values import Folded
 from screening.web.settings import WebSettings
 
 __all__ = [
@@ -43,7 +44,7 @@ class Settings(BaseSettings):
     model: Path | None = None
     engine: EngineChoice = EngineChoice.AUTO
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
-    log_format: Style = "text"
+    log_format: Annotated[Style, Folded] = "text"
     time_zone: ZoneInfo | None = None
     listener: ListenerSettings = ListenerSettings()
     stow: StowSettings | None = None

@@ -56,7 +56,7 @@ def _log_uncaught(error: BaseException | None) -> None:
 def describe(error: BaseException) -> str:
     """As much of an error as cannot name a patient."""
     kind = type(error)
-    if kind.__module__.partition(".")[0] in _OURS:
+    if kind.__module__.partition(".")[0] in _OURS or isinstance(error, ImportError):
         return str(error)
     # The database driver's own error says more than SQLAlchemy's wrapper.
     if isinstance(original := getattr(error, "orig", None), BaseException):

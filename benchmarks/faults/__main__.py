@@ -1,10 +1,11 @@
 """Send studies while everything is broken in turn, then check that nothing was lost or reported twice."""
 
 import math
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -45,6 +46,7 @@ class Run:
         # By study UID, once both of its photographs have been acknowledged.
         self.patients: dict[str, str] = {}
         self.refusals = 0
+        self._stopped = threading.Event()
         self.faults: Counter[str] = Counter()
         # For each job that a kill cut off, the seconds from its last sign of life, or the restart, until it ran again.
         self.resumed: list[float] = []
@@ -54,7 +56,11 @@ class Run:
         """In each round, every fault comes once, each while its share of the studies is being screened."""
         faults = list(self._hospital.faults().items())
         plan = [fault for _ in range(rounds) for fault in self._random.sample(faults, len(faults))]
-        with ThreadPoolExecutor(2) as cameras, every(0.25, self._watch_leases, "watch the leases"):
+        with every(0.25, self._watch_leases, "watch the leases"), ExitStack() as stack:
+            cameras = ThreadPoolExecutor(2)
+            # So that Ctrl-C does not wait for every study to be sent.
+            stack.callback(cameras.shutdown, wait=False, cancel_futures=True)
+            stack.callback(self._stopped.set)
             sending = []
             for place, (name, fault) in enumerate(plan):
                 share = range(place, studies, len(plan))
@@ -85,7 +91,7 @@ class Run:
                 peers.send(machines[attempt % len(machines)].port, [files])
                 break
             except OSError as error:
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline or self._stopped.is_set():
                     raise
                 self.refusals += "A700" in str(error)
                 time.sleep(0.3)

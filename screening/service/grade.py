@@ -17,7 +17,7 @@ from screening.service.models import Models
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
-from screening.store.tables import Instance, JobKind
+from screening.store.tables import Discard, Instance, JobKind
 
 # How long to leave a model that did not start before trying it again.
 _RETRY_SECONDS = 300
@@ -68,7 +68,8 @@ class GradeStage:
     def run(self, leases: Sequence[Lease]) -> None:
         self._follow_promotions()
         with self.site.database.reading() as session:
-            keys = [session.get_one(Instance, int(lease.subject)).file for lease in leases]
+            instances = [session.get_one(Instance, int(lease.subject)) for lease in leases]
+        keys = [instance.file for instance in instances]
         results: Iterable[Graded]
         with self.site.spool.files(keys) as paths:
             if leases[0].exhausted:
@@ -85,6 +86,9 @@ class GradeStage:
             ]
             if finished:
                 session.execute(update(Instance), finished)
+                # A re-grade replaces the view, and an erasure must still find the old one.
+                done = {row["id"] for row in finished}
+                session.add_all(Discard(file=i.view_file) for i in instances if i.view_file and i.id in done)
 
     def _store(self, graded: Graded) -> dict[str, object]:
         view_file = graded.view and self.site.spool.put(graded.view.to_bytes(), ".npz")

@@ -186,7 +186,7 @@ class Tombstone(Base):
 
 
 class Discard(Base):
-    """A file of a deleted study that may still be in the spool."""
+    """A file that is wanted no more, and may still be in the spool."""
 
     __tablename__ = "discards"
 

@@ -18,6 +18,7 @@ from screening.config import Settings
 from screening.errors import ConfigError
 from screening.files import make_directory, replace_durably, write_durably
 from screening.lookahead import map_ahead
+from screening.review.pseudonyms import Pseudonyms
 from screening.service.site import Site, open_spool
 from screening.store import access_tables, review_tables  # noqa: F401
 from screening.store.database import FILE_NAME, Database
@@ -47,6 +48,7 @@ def back_up(settings: Settings, folder: Path) -> Copied:
     with closing(Database(settings.database_url, settings.data_dir, migrate=False)) as database, _locked(folder):
         if not database.is_current():
             raise ConfigError("the database is another release's, or empty; back it up with the release that made it")
+        _claim(folder, database)
         copy = FolderSpool(folder / "spool")
         # Retention may delete a study between its rows and its files. The second snapshot is without it.
         for last in (False, True):
@@ -82,6 +84,15 @@ def restore(settings: Settings, folder: Path) -> Copied:
             with snapshot.reading() as source, site.database.writing() as target:
                 _copy_rows(source, target)
     return copied
+
+
+def _claim(folder: Path, database: Database) -> None:
+    """After a loss, the nightly backup of a new and empty site must not replace the one that could mend it."""
+    with database.reading() as session:
+        site = Pseudonyms(session).of("site").encode()
+    if (folder / _MARK).read_bytes() not in (b"", site):
+        raise ConfigError(f"{folder} is the backup of another database; restore it, or choose another folder")
+    write_durably(folder / _MARK, site)
 
 
 def _copy_rows(source: Session, target: Session) -> None:

@@ -1,4 +1,4 @@
-"""Files that no row names. A crash between a file and its commit leaves one, and so does a re-grade."""
+"""Files that no row names. A crash between a file and its commit leaves one."""
 
 import logging
 import time

@@ -23,6 +23,9 @@ from screening.store.review_tables import Intervention, Listing, Need
 from screening.store.tables import Base, Delivery, Instance, Study
 from screening.upkeep import backup, erasure, orphans, retention
 from tests.support.camera import photograph
+from tests.support.peers import wait_for
+from workers.roles import Role, all_roles
+from workers.supervisor import supervised
 
 GRADER = Actor("grader", "A Grader", "test")
 KEEPING = {"storage": {"keep_days": 30}, "review": {"sample_share": 0}}
@@ -94,6 +97,16 @@ def test_retention_deletes_only_what_is_old_and_owed_nothing(service, pacs):
     assert stored_files(site) == named_files(site)
 
 
+def test_serve_runs_retention_only_when_it_is_set(make_service):
+    service = make_service(more=KEEPING)
+    service.work(*pair("1.1"))
+    age(service)
+    assert set(all_roles(service.site.settings)) - set(all_roles(Settings())) == {Role.RETENTION}
+    with supervised(service.site.settings, [Role.RETENTION]):
+        wait_for(lambda: not stored_files(service.site))
+    assert not studies(service.site)
+
+
 def test_a_report_that_went_nowhere_is_kept(make_service, pacs):
     service = make_service(destinations=[Destination(port=pacs.port, release="never")], more=KEEPING)
     service.work(*pair("1.1"))
@@ -163,6 +176,8 @@ def test_an_erased_patient_leaves_no_trace_and_does_not_come_back(service, pacs,
     site, person = service.site, {"PatientID": "ERASE-42", "PatientName": "Zyxwv^Erasmus", "AccessionNumber": "ACC-42"}
     theirs = pair("1.1", "diseased", **person)
     service.work(*theirs, *pair("1.11"))
+    actions.regrade(site, GRADER, studies(site)["1.1"].study.id)
+    service.work()
     confirm(service, "1.1")
     service.send(photograph("healthy", "L", "1.2", **person))
     site.spool.put(encode(theirs[0]), ".dcm")
@@ -225,6 +240,8 @@ def test_a_backup_moves_a_site_to_postgresql_and_back(make_service, postgresql_u
     assert backup.back_up(second.site.settings, folder).missing == [gone]
     assert backup.restore(Settings(data_dir=tmp_path / "third"), folder).missing == [gone]
     assert rows(Site.open(Settings(data_dir=tmp_path / "third"))) == rows(second.site)
+    with pytest.raises(ConfigError, match="another database"):
+        backup.back_up(Site.open(Settings(data_dir=tmp_path / "new")).settings, folder)
     with pytest.raises(ConfigError, match="holds other files"):
         backup.back_up(second.site.settings, tmp_path / "third")
 
