@@ -1,4 +1,4 @@
 """How this release names itself."""
 
 NAME = "drscreen"
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from screening.engines.base import Engine
 from screening.engines.choice import EngineChoice, open_engine
 from screening.engines.parity import check_parity
 from screening.imaging import sample
 from screening.imaging.disc import find_field
 from screening.model.bundle import Bundle, Tensors
 from screening.model.gradability import Gradability
-from screening.model.manifest import HEAT, QUALITY, Calibration, Floats, Input, Manifest, Thresholds
+from screening.model.manifest import HEAT, Calibration, Floats, Manifest, Thresholds
 from screening.model.manifest import Member as Description
 from screening.model.tasks import Task
 from training.calibration import calibrated
@@ -88,11 +87,10 @@ def exported(
 
 
 def fitted(bundle: Bundle, quality: Quality | None, val: Sequence[Labelled], plans: Path) -> Bundle:
-    """With quality limits, calibration and thresholds, fitted through the engine that would serve here."""
+    """With quality limits, and with calibration and thresholds fitted through the engine that would serve here."""
     engine = open_engine(bundle, EngineChoice.AUTO, plans)
     if quality and isinstance(recipe := quality.settings, QualityRecipe):
-        logits_of = partial(_quality_logits, engine, bundle.manifest.inputs, Input.of("disc", recipe.side))
-        bundle = amended(bundle, quality=fit_gradability(logits_of, recipe, val))
+        bundle = amended(bundle, quality=fit_gradability(partial(_quality_logits, quality.network), recipe, val))
     bundle = calibrated(bundle, engine, val)
     check_parity(engine, bundle)
     return bundle
@@ -102,9 +100,10 @@ def amended(bundle: Bundle, **entries: Any) -> Bundle:
     return replace(bundle, manifest=bundle.manifest.model_copy(update=entries))
 
 
-def _quality_logits(engine: Engine, ports: Sequence[Input], own: Input, squares: NDArray[np.uint8]) -> Floats:
-    blank = {port.name: np.zeros((len(squares), port.side, port.side, 3), np.uint8) for port in ports}
-    return engine.run(blank | {own.name: squares})[QUALITY]
+@torch.no_grad()
+def _quality_logits(network: QualityNetwork, squares: NDArray[np.uint8]) -> Floats:
+    """An engine would run every member too."""
+    return np.asarray(network.eval()(torch.from_numpy(squares)))
 
 
 @torch.no_grad()

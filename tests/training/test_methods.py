@@ -27,8 +27,12 @@ MEMBERS = {
     "nasnet": ("coarse-and-fine", 2, {"side": 64}),
     "nts-net": ("coarse-and-fine", 3, {"architecture": "resnet10t", "learning_rate": 2e-3, "dropout": 0}),
     "sampler": ("coarse-and-fine", 4, {"side": 128, "backbone_side": 64, "saliency": "resnet10t"}),
-    "ordinal-sampler": ("default", 1, {"learning_rate": 1e-3}),
-    "transformer": ("default", 0, {"architecture": "test_vit", "normalisation": "local", "learning_rate": 5e-3}),
+    "ordinal-sampler": ("default", 1, {"learning_rate": 1e-3, "blocks": "all"}),
+    "transformer": (
+        "default",
+        0,
+        {"architecture": "test_vit", "normalisation": "local", "learning_rate": 5e-3, "blocks": "all"},
+    ),
 }
 
 

@@ -32,7 +32,7 @@ _CLEARANCE = 2.0
 def fit_gradability(
     logits_of: Callable[[NDArray[np.uint8]], Floats], recipe: QualityRecipe, validation: Sequence[Labelled]
 ) -> Gradability:
-    """`logits_of` runs a batch of squares through the exported graph."""
+    """`logits_of` runs a batch of squares through the trained network."""
     conditions = assess(validation)
     clean = [condition for condition in conditions if condition.clean]
 
