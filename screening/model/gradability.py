@@ -95,4 +95,7 @@ class Gradability(Section):
         cause = likeliest([*FAULTS, *STRANGE, *KINDS])
         if cause in KINDS:
             return KINDS[cause] if {cause, Sign.UNUSABLE} <= over else _NOT_STANDARD
+        # A guess at a fault would send the photographer to lift the lid of an OCT scan.
+        if cause in FAULTS and Sign.UNUSABLE in over and logits[cause] < 0:
+            return _NOT_STANDARD
         return Problem(Flaw.UNUSABLE, (FAULTS | STRANGE)[cause].reason)

@@ -21,6 +21,8 @@ def problem(outputs=tuple(Sign), **logits):
         ({"poor": 1, "defocus": -5, "dark": -4}, Flaw.POOR, "underexposed"),
         ({"poor": 5, "unusable": -1, "haze": 3}, Flaw.UNUSABLE, "hazy"),
         ({"poor": 5, "unusable": 5, "featureless": 9, "wide_field": 5}, Flaw.UNUSABLE, "no retinal detail"),
+        ({"poor": 5, "unusable": 3, "covered": -2}, Flaw.UNUSABLE, "standard photograph"),
+        ({"poor": 5, "unusable": 3, "bright": 2}, Flaw.UNUSABLE, "overexposed"),
         ({"unusable": 1, "colours": 2}, Flaw.UNUSABLE, "colours"),
         ({"poor": 5, "unusable": 5, "external_eye": 3}, Flaw.UNUSABLE, "standard photograph"),
         ({"poor": 5, "unusable": 5, "external_eye": 5}, Flaw.OTHER_KIND, "outside of the eye"),
