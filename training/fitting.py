@@ -145,11 +145,11 @@ def fit(learner: Learner, hardware: Hardware, folder: Path) -> None:
     if learner.epochs:
         if checkpoint.exists():
             log.info("resuming %s from %s", learner.title, checkpoint)
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
         _tune_backbones(network, mixed=trainer.precision != "32-true", compiled=hardware.compile)
         trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
         _tune_backbones(network, mixed=False, compiled=False)
-        network.to("cpu", memory_format=torch.contiguous_format)
+        network.cpu().to(memory_format=torch.contiguous_format)
     if trainer.is_global_zero:
         write_durably(folder / WEIGHTS, save({key: value.contiguous() for key, value in network.state_dict().items()}))
         checkpoint.unlink(missing_ok=True)

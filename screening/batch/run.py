@@ -96,7 +96,7 @@ class Batch:
         left_over = {} if self._dry_run else retrieval.abandoned(self._site, self._source.name)
         queue, total = list({**left_over, **studies}), len({**left_over, **studies})
         while queue:
-            taken = []
+            taken: list[str] = []
             for done, uid in enumerate(queue, total - len(queue)):
                 self._host.progress("Comparing" if self._dry_run else "Fetching", done - len(taken), total)
                 self._pause(0)

@@ -117,7 +117,8 @@ class Search:
         parts = split(query, answer.found)
         if not parts and answer.cut and not answer.found:
             raise RefusedError(f"{self.archive.source.where} refuses our query: {answer.cut}")
-        whole, found = bool(parts), {}
+        whole = bool(parts)
+        found: dict[str, Dataset] = {}
         for part in parts:
             its_answer = self._ask(part)
             found |= _by_uid(its_answer)

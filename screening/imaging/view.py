@@ -77,4 +77,4 @@ def paint(background: Pixels, heat: NDArray[np.float32]) -> Pixels:
 
 
 def _levels(heat: NDArray[np.float32]) -> NDArray[np.uint8]:
-    return (heat.clip(0, 1) * 255).astype(np.uint8)
+    return np.asarray(heat.clip(0, 1) * 255, np.uint8)

@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from pydicom.uid import generate_uid
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import Text, bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from screening.errors import UnreadableError
@@ -56,7 +56,7 @@ class _Known(NamedTuple):
 
 
 # Built once and asked in one go, as this is the listener's hot path.
-_STUDY, _OBJECT = bindparam("study"), bindparam("object")
+_STUDY, _OBJECT = bindparam("study", type_=Text), bindparam("object", type_=Text)
 _STUDY_ID = select(Study.id).where(Study.uid == _STUDY).scalar_subquery()
 _STORED = exists().where(Instance.study_id == _STUDY_ID, Instance.sha256 == bindparam("digest"))
 _WAS_MISSING = exists().where(Seen.study_uid == _STUDY, Seen.sop_instance_uid == _OBJECT, Seen.missing.is_not(None))

@@ -113,7 +113,8 @@ class Listener:
                 connection.do_handshake()
             except OSError as error:
                 probe = isinstance(error, ssl.SSLEOFError | ConnectionError)
-                log.log(logging.DEBUG if probe else logging.WARNING, "no TLS with %s: %s", event.address[0], error)
+                address = event.assoc.requestor.address
+                log.log(logging.DEBUG if probe else logging.WARNING, "no TLS with %s: %s", address, error)
                 connection.close()
                 return
         tune_socket(event)

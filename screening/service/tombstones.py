@@ -73,7 +73,9 @@ def predecessor(site: Site, stone: Tombstone) -> Predecessor | None:
     if not (report := stone.report):
         return None
     sr = Dataset()
-    sr.update({"StudyInstanceUID": stone.study_uid, **{key: report[key] for key in _SR_KEYS}})
+    sr.StudyInstanceUID = stone.study_uid
+    for key in _SR_KEYS:
+        setattr(sr, key, report[key])
     issued = datetime.fromtimestamp(report["released_at"], site.settings.zone)
     return Predecessor(report["version"], issued, Outcome(report["outcome"]), sr)
 
