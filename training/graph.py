@@ -1,5 +1,6 @@
 """Export an ensemble as one ONNX graph with its precision written in."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ HALF = ".fp16"
 
 def export_graph(ensemble: Ensemble) -> bytes:
     """Backbones in FP16; normalisation, heads and Grad-CAM in FP32; only the batch axis dynamic."""
+    # Said of every input after the first, though they do share that axis.
+    warnings.filterwarnings("ignore", "# The axis name")
     batch = {0: torch.export.Dim("batch")}
     program = torch.onnx.export(
         ensemble.eval(),
