@@ -13,8 +13,9 @@ from screening.imaging.decode import Pixels, decode_picture
 
 CREDIT = "Sample photograph: Mikael Häggström, CC0 1.0, as shipped with scikit-image."
 
-_BLOOD = np.array([0.72, 0.42, 0.5])
-_EXUDATE = np.array([1.15, 1.9, 1.35])
+# The colour of the vessels, in small blots: darker, rounder spots look like dust in the camera.
+_BLOOD = np.array([0.88, 0.6, 0.75])
+_EXUDATE = np.array([1.1, 1.6, 1.1])
 
 
 def healthy_left_eye() -> Pixels:
@@ -30,13 +31,13 @@ def with_painted_lesions(photograph: Pixels, count: int) -> Pixels:
     for _ in range(count):
         angle, distance = random.uniform(0, 2 * np.pi), side * 0.38 * np.sqrt(random.uniform(0.03, 1))
         centre = side / 2 + distance * np.array([np.cos(angle), np.sin(angle)])
-        for x, y in random.normal(centre, side * 0.003, (4, 2)):
-            cv2.circle(blood, (int(x), int(y)), int(side * random.uniform(0.002, 0.006)), (1,), -1)
-        x, y = random.normal((side * 0.62, side * 0.42), side * 0.025)
-        cv2.circle(exudate, (int(x), int(y)), int(side * random.uniform(0.002, 0.004)), (1,), -1)
+        for x, y in random.normal(centre, side * 0.002, (5, 2)):
+            cv2.circle(blood, (int(x), int(y)), int(side * random.uniform(0.001, 0.003)), (random.uniform(0.4, 1),), -1)
+        for x, y in random.normal((side * 0.62, side * 0.42), side * 0.025, (4, 2)):
+            cv2.circle(exudate, (int(x), int(y)), int(side * random.uniform(0.001, 0.003)), (1,), -1)
     painted = photograph.astype(np.float32)
     for mask, tint in ((blood, _BLOOD), (exudate, _EXUDATE)):
-        painted *= 1 + cv2.GaussianBlur(mask, (0, 0), side * 0.0015)[..., None] * (tint - 1)
+        painted *= 1 + cv2.GaussianBlur(mask, (0, 0), side * 0.001)[..., None] * (tint - 1)
     return painted.clip(0, 255).astype(np.uint8)
 
 

@@ -25,7 +25,7 @@ def test_the_demo_works_and_talks_only_to_its_own_peers(tmp_path, source):
         needs.program("git")
         requirement = f"git+{CHECKOUT.as_uri()}"
     run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "--quiet", requirement)
+    run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement)
     installed = run(tmp_path / "venv/bin/pip", "freeze").lower()
     assert not re.search("torch|pylibjpeg.libjpeg", installed)
 

@@ -59,16 +59,22 @@ def test_imported_weights_are_calibrated_and_serve_as_timm_runs_them(inputs, pho
     assert chance(outputs[LOGITS]) == pytest.approx(chance(expected), abs=0.02)
 
 
-def test_the_shipped_members_come_back_from_the_bundle_as_they_serve(bundle, grader, inputs, photographs):
-    served, maps = grader.engine.run(inputs), []
+def test_the_shipped_members_come_back_from_the_bundle_as_they_serve(bundle, inputs, photographs, tmp_path):
+    served, maps = open_engine(bundle, EngineChoice.OPENVINO_FP32, tmp_path).run(inputs), []
     for number, design in enumerate(bundle.manifest.members):
         member = build_member(design, 4).eval()
         member.load_state_dict(restored(bundle, f"members.{number}."))
         with torch.no_grad():
             logits, heat = member(levels(torch.from_numpy(photographs)))
         maps.append(heat.numpy())
-        assert chance(served["member_logits"][:, number]) == pytest.approx(chance(logits), abs=0.03)
+        assert chance(served["member_logits"][:, number]) == pytest.approx(chance(logits), abs=0.02)
     assert np.corrcoef(served[HEAT].ravel(), np.mean(maps, axis=0).ravel())[0, 1] >= 0.999
+
+
+def test_the_cpus_own_precision_keeps_the_probability_of_referral(bundle, grader, inputs, tmp_path):
+    engines = (grader.engine, open_engine(bundle, EngineChoice.OPENVINO_FP32, tmp_path))
+    own, full = (bundle.manifest.calibration.probabilities(engine.run(inputs)[LOGITS])[:, 1] for engine in engines)
+    assert own == pytest.approx(full, abs=0.02)
 
 
 def test_the_shipped_graph_is_half_precision_between_uint8_and_float(bundle):

@@ -25,7 +25,7 @@ MEMBERS = {
     "resnet-50": ("coarse-and-fine", 0, {"side": 64}),
     "densenet-201": ("coarse-and-fine", 1, {"side": 64}),
     "nasnet": ("coarse-and-fine", 2, {"side": 64}),
-    "nts-net": ("coarse-and-fine", 3, {"architecture": "resnet10t", "learning_rate": 2e-3, "dropout": 0}),
+    "nts-net": ("coarse-and-fine", 3, {"architecture": "resnet10t", "learning_rate": 1e-3, "dropout": 0, "epochs": 2}),
     "sampler": ("coarse-and-fine", 4, {"side": 128, "backbone_side": 64, "saliency": "resnet10t"}),
     "ordinal-sampler": ("default", 1, {"learning_rate": 1e-3, "blocks": "all"}),
     "transformer": (

@@ -84,6 +84,7 @@ def test_a_published_sets_numbering_hides_no_patient_of_a_hospital(tmp_path):
 
 
 def test_dealing_photographs_that_name_no_patient_is_pointed_out(rows, caplog):
+    caplog.set_level("WARNING", "training")
     assign_splits(rows, seed=1)
     assert not caplog.text
     assign_splits([replace(rows[0], patient="alone", patient_id=""), *rows[1:]], seed=1)
