@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/drscreen demo $(PHOTOGRAPHS)
 
 test: .venv/.development
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .
