@@ -1,3 +1,4 @@
+import logging
 import os
 from itertools import count
 from uuid import uuid4
@@ -36,6 +37,16 @@ def no_site_settings(monkeypatch):
     for name in os.environ:
         if name.startswith("DRSCREEN_") and name != "DRSCREEN_TEST_DATA":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def log_levels():
+    """A command that is run within a test sets them for its whole process."""
+    loggers = [logging.getLogger(name) for name in ("drscreen", "screening", "workers", "training", "pynetdicom")]
+    levels = [logger.level for logger in loggers]
+    yield
+    for logger, level in zip(loggers, levels, strict=True):
+        logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")
