@@ -61,17 +61,27 @@ def _send(port: int, files: Sequence[Path]) -> None:
         step = (accepted.to_primitive().maximum_length_received or _MAX_PDU) - 6
         for file in files:
             meta, start = split_dataset(file)
-            data = memoryview(file.read_bytes())
             uids = meta.MediaStorageSOPClassUID, meta.MediaStorageSOPInstanceUID
-            parts: list[bytes | memoryview] = [_command(1, _STORE, *uids, MessageID=1, Priority=0)]
-            for at in range(start, len(data), step):
-                fragment = data[at : at + step]
-                parts += [_header(1, _LAST * (at + step >= len(data)), len(fragment)), fragment]
-            connection.sendall(b"".join(parts))
+            connection.sendall(_command(1, _STORE, *uids, MessageID=1, Priority=0))
+            for piece in _data_pdus(file, start, step):
+                connection.sendall(piece)
             if status := decode(BytesIO(_read_pdu(connection)[12:]), True, True).Status:
                 raise ConnectionError(f"C-STORE status {status:04X}")
         connection.sendall(A_RELEASE_RQ().encode())
         _read_pdu(connection)
+
+
+def _data_pdus(file: Path, start: int, step: int) -> Iterator[bytes]:
+    """Several at a time, so that neither small PDUs nor large files cost the sender much."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        stream.seek(start)
+        while block := memoryview(stream.read(step * max(1, 2 * _MAX_PDU // step))):
+            parts: list[bytes | memoryview] = []
+            for at in range(0, len(block), step):
+                fragment, last = block[at : at + step], stream.tell() == size and at + step >= len(block)
+                parts += [_header(1, _LAST * last, len(fragment)), fragment]
+            yield b"".join(parts)
 
 
 class Pacs(ThreadingTCPServer):
