@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from benchmarks import gpu, intake, screen, service, training
-from benchmarks.bench import Bench, python
+from benchmarks.bench import Bench, forget_site_settings, python
 from screening.cores import usable_cores
 from screening.engines.choice import EngineChoice
 from screening.model.bundle import DEFAULT, Bundle
@@ -73,4 +73,5 @@ def main(
 
 
 if __name__ == "__main__":
+    forget_site_settings()
     typer.run(main)

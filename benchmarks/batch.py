@@ -14,7 +14,7 @@ import typer
 from pydicom import dcmread
 from typer import Option
 
-from benchmarks.bench import heading, python, row, wait_until
+from benchmarks.bench import forget_site_settings, heading, python, row, wait_until
 from benchmarks.inputs import PER_STUDY, Kind, make_studies
 from benchmarks.peers import Pacs, free_port, running_pacs
 from benchmarks.serving import Served, started
@@ -89,4 +89,5 @@ def _megabytes(pid: int) -> int:
 
 
 if __name__ == "__main__":
+    forget_site_settings()
     typer.run(main)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from typing import Any
 
 from benchmarks.inputs import Kind, Studies, make_studies
 from screening.engines.choice import EngineChoice
+
+_SITE_VARIABLE = re.compile("DRSCREEN_(?!PROCESSES__|MODEL$|TEST_DATA$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class Bench:
         # Or they would be written out during a measurement.
         os.sync()
         return studies
+
+
+def forget_site_settings() -> None:
+    """A site's own variables would send made-up studies to its database and its PACS."""
+    for name in [name for name in os.environ if _SITE_VARIABLE.match(name)]:
+        del os.environ[name]
 
 
 def python(*arguments: object) -> list[str]:

@@ -70,7 +70,7 @@ class Served:
 
 @contextmanager
 def serving(bench: Bench, *roles: str, engine: str = "cpu", settings: str = "") -> Iterator[Served]:
-    """With default settings, but for the quiet period. DRSCREEN_* variables override them as usual."""
+    """With default settings, but for the quiet period. DRSCREEN_PROCESSES__* variables apply."""
     folder, port = bench.folder(), free_port()
     with running_pacs() as pacs:
         (folder / "drscreen.toml").write_text(f"""

@@ -19,7 +19,7 @@ from sqlalchemy.exc import OperationalError
 from typer import Option
 
 from benchmarks import peers
-from benchmarks.bench import heading, row, wait_until
+from benchmarks.bench import forget_site_settings, heading, row, wait_until
 from benchmarks.faults import verdict
 from benchmarks.faults.hospital import Hospital
 from screening.config import Settings
@@ -166,4 +166,5 @@ def main(
     raise typer.Exit(bool(problems))
 
 
+forget_site_settings()
 typer.run(main)
