@@ -2,8 +2,10 @@
 
 import shutil
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -64,7 +66,14 @@ def _dcmtk_storescp() -> Path | None:
 
 
 def _post(client: httpx2.Client, study: list[Path]) -> None:
-    opening = b"\r\n--benchmark\r\nContent-Type: application/dicom\r\n\r\n"
-    body = [*(part for file in study for part in (opening, file.read_bytes())), b"\r\n--benchmark--"]
     kind = 'multipart/related; type="application/dicom"; boundary=benchmark'
-    client.post("/dicom-web/studies", content=b"".join(body)[2:], headers={"Content-Type": kind}).raise_for_status()
+    client.post("/dicom-web/studies", content=_body(study), headers={"Content-Type": kind}).raise_for_status()
+
+
+def _body(study: list[Path]) -> Iterator[bytes]:
+    for file in study:
+        yield b"--benchmark\r\nContent-Type: application/dicom\r\n\r\n"
+        with file.open("rb") as stream:
+            yield from iter(partial(stream.read, 2**20), b"")
+        yield b"\r\n"
+    yield b"--benchmark--"

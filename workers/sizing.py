@@ -21,5 +21,6 @@ def process_count(role: Role, settings: Settings, cores: int, gpus: int) -> int:
     if configured := dict(settings.processes).get(role):
         return int(configured)
     shares = _WITH_GPU if gpus else _WITHOUT_GPU
-    least = max(1, gpus) if role is Role.GRADE else 1
+    # Senders that share one listener wait for each other's turn at the interpreter.
+    least = {Role.GRADE: max(1, gpus), Role.LISTENER: min(2, cores)}.get(role, 1)
     return max(least, round(shares.get(role, 0) * min(cores, _MOST_CORES) / 16))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,6 +11,7 @@ from pydicom import Dataset
 from pydicom.charset import convert_encodings
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
+from pydicom.tag import Tag
 
 from screening.dicom.parse import parse_header, parse_whole
 from screening.errors import UnreadableError
@@ -21,6 +23,7 @@ _LETTERS = {"R": Eye.RIGHT, "L": Eye.LEFT}
 _WORDS = {"RIGHT": "R", "OD": "R", "LEFT": "L", "OS": "L"}
 # SNOMED CT, and the older SRT spellings that cameras still send.
 _SIDES = {"24028007": "R", "G-A100": "R", "7771000": "L", "G-A101": "L", "51440002": "B", "G-A102": "B"}
+_tag = cache(Tag)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,8 @@ def is_own_result(dataset: Dataset) -> bool:
 
 def _value(dataset: Dataset, keyword: str) -> Any:
     try:
-        return dataset.get(keyword)
+        # By tag, since asking by name for one that is absent takes several times as long.
+        return dataset[tag].value if (tag := _tag(keyword)) in dataset.keys() else None  # noqa: SIM118
     # pydicom parses a value when it is first used, and fails in many ways.
     except Exception:
         return None

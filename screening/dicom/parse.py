@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BytesIO
+from io import BufferedIOBase, BytesIO
 from typing import BinaryIO, cast
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_partial
+from pydicom.uid import UncompressedTransferSyntaxes
 
 from screening.errors import UnreadableError
 from screening.imaging.decode import MAX_BYTES, check_bytes
@@ -25,7 +27,12 @@ _HEADER_ENDS = (0x7FDFFFFF, 0x0028FFFF, 0x0020000D)
 
 
 def parse_whole(file: BinaryIO) -> Dataset:
-    return _parse(file, _PIXEL_DATA)
+    """Uncompressed pixel data is a memoryview."""
+    dataset = _parse(file, _PIXEL_DATA)
+    # Some makers give compressed pixels a length too, and pydicom takes those only as bytes.
+    if "PixelData" in dataset and dataset.file_meta.get("TransferSyntaxUID") not in UncompressedTransferSyntaxes:
+        dataset.PixelData = bytes(dataset.PixelData or b"")
+    return dataset
 
 
 def parse_header(file: BinaryIO) -> Dataset:
@@ -40,9 +47,8 @@ def parse_header(file: BinaryIO) -> Dataset:
 
 def _parse(file: BinaryIO, last: int) -> Dataset:
     file.seek(0)
-    rationed = cast(BinaryIO, _Rationed(file, whole=last == _PIXEL_DATA))
-    # Tag zero is a tail that was never written.
-    dataset = read_partial(rationed, lambda tag, *_: not 0 < tag <= last, force=True)
+    rationed = _Rationed(file, last)
+    dataset = read_partial(cast(BinaryIO, rationed), rationed.stops_at, force=True)
     dataset.buffer = None
     for tag, element in list(dataset.items()):
         if isinstance(element, RawDataElement) and element.length > _MAX_VALUE_BYTES and tag != _PIXEL_DATA:
@@ -51,18 +57,27 @@ def _parse(file: BinaryIO, last: int) -> Dataset:
 
 
 class _Rationed:
-    def __init__(self, file: BinaryIO, *, whole: bool) -> None:
+    def __init__(self, file: BinaryIO, last: int) -> None:
         self.seek, self.tell = file.seek, file.tell
-        self._file, self._whole, self._reads = file, whole, 0
+        self._file, self._last, self._reads, self._pixel_bytes = file, last, 0, -1
 
-    def read(self, size: int | None = None) -> bytes:
+    def stops_at(self, tag: int, _: str | None, length: int) -> bool:
+        self._pixel_bytes = length if tag == _PIXEL_DATA and length > _MAX_VALUE_BYTES else -1
+        # Tag zero is a tail that was never written.
+        return not 0 < tag <= self._last
+
+    def read(self, size: int | None = None) -> bytes | memoryview:
         self._reads += 1
         if self._reads > _MAX_READS:
             raise UnreadableError("the header is damaged, or far longer than a photograph's")
+        if size == self._pixel_bytes:
+            # NumPy asks for huge pages, which a virtual machine hands over several times faster.
+            buffer = np.empty(min(size, MAX_BYTES), np.uint8).data
+            return buffer[: cast(BufferedIOBase, self._file).readinto(buffer)]
         if size is not None:
             return self._file.read(min(size, MAX_BYTES))
         # Only a deflated object is read to its end.
-        return _whole_deflated(self._file) if self._whole else _start_of_deflated(self._file)
+        return _whole_deflated(self._file) if self._last == _PIXEL_DATA else _start_of_deflated(self._file)
 
 
 def _whole_deflated(file: BinaryIO) -> bytes:

@@ -1,9 +1,9 @@
 """Follow an object while its fragments arrive."""
 
 from dataclasses import dataclass, field
-from io import BytesIO
+from io import SEEK_END, BytesIO
 
-from pydicom import Dataset
+from pydicom import Dataset, FileMetaDataset
 from pydicom.filereader import read_dataset
 from pydicom.uid import UID
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
@@ -17,6 +17,16 @@ HEAD_BYTES = 256 * 1024
 # Bits of a fragment's first byte (PS3.8 E.2).
 _COMMAND, _LAST = 1, 2
 _AFTER_STUDY_UID = 0x0020000E
+
+
+def as_file(meta: FileMetaDataset, stream: BytesIO) -> bytes:
+    """The encoded data set in `stream` as a DICOM file, made in place: fresh memory costs more than the move."""
+    opening, size = bytes(128) + b"DICM" + encode_file_meta(meta), stream.seek(0, SEEK_END)
+    stream.write(opening)
+    with stream.getbuffer() as buffer:
+        buffer[len(opening) :] = buffer[:size]
+        buffer[: len(opening)] = opening
+    return stream.getvalue()
 
 
 @dataclass
@@ -60,7 +70,7 @@ class Transfer:
         if not (sop_class and sop_instance):
             return b""
         meta = create_file_meta(sop_class_uid=sop_class, sop_instance_uid=sop_instance, transfer_syntax=self.syntax)
-        return b"\0" * 128 + b"DICM" + encode_file_meta(meta) + bytes(self.head)
+        return as_file(meta, BytesIO(self.head))
 
     def _identity(self) -> Dataset:
         """The elements up to the study's UID; empty until they have all arrived."""

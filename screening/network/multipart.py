@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from email.message import Message
+from io import BytesIO
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser
@@ -15,25 +16,35 @@ DICOM = "application/dicom"
 
 @dataclass
 class Part:
-    data: bytearray = field(default_factory=bytearray)
+    head: bytes = b""
     size: int = 0
     complete: bool = False
     # Only its start is kept.
     dropped: bool = False
+    _whole: BytesIO = field(default_factory=BytesIO)
+
+    @property
+    def data(self) -> bytes:
+        return self.head if self.dropped else self._whole.getvalue()
+
+    @property
+    def held(self) -> int:
+        return len(self.head) if self.dropped else self.size
 
     @property
     def too_large(self) -> bool:
         return self.size > MAX_BYTES
 
-    def add(self, chunk: bytes) -> None:
+    def add(self, chunk: memoryview) -> None:
         self.size += len(chunk)
         if not self.dropped:
-            self.data += chunk
+            self.head += chunk[: HEAD_BYTES - len(self.head)]
+            self._whole.write(chunk)
         if self.too_large:
             self.drop()
 
     def drop(self) -> None:
-        self.dropped, self.data = True, self.data[:HEAD_BYTES]
+        self.dropped, self._whole = True, BytesIO()
 
 
 class PartReader:
@@ -74,7 +85,7 @@ class PartReader:
 
     def _add(self, data: bytes, start: int, end: int) -> None:
         assert self.current
-        self.current.add(data[start:end])
+        self.current.add(memoryview(data)[start:end])
 
     def _end(self) -> None:
         assert self.current

@@ -12,7 +12,7 @@ from screening.findings import Outcome, Status
 from screening.review.results import Decision
 from screening.settings.peers import Release
 from screening.store import tallies
-from screening.store.database import upsert
+from screening.store.database import Upsert
 from screening.store.review_tables import OPEN_REVIEWS, Listing, Need, ReviewState, search_terms
 from screening.store.tables import StoredReport, Study
 from screening.store.terms import terms_of
@@ -21,6 +21,7 @@ from screening.store.terms import terms_of
 HELD = "held"
 # The sender of what comes through the pages. It is too long for an AE title.
 UPLOAD = "Uploaded by a user"
+_ADD_TERMS = Upsert(search_terms, lambda insert: insert.on_conflict_do_nothing())
 
 
 class Urgency(IntEnum):
@@ -46,7 +47,7 @@ def enter(session: Session, study_id: int, sender: str, camera: str) -> None:
 
 def add_terms(session: Session, study_id: int, terms: Iterable[str]) -> None:
     if rows := [{"term": term, "study_id": study_id} for term in sorted(terms)]:
-        session.execute(upsert(session, search_terms).on_conflict_do_nothing(), rows)
+        _ADD_TERMS(session, *rows)
 
 
 def store_decision(

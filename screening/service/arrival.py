@@ -62,9 +62,9 @@ class Arrival:
         }
 
 
-def salvage_uids(data: bytes | bytearray) -> dict[str, str]:
+def salvage_uids(data: bytes) -> dict[str, str]:
     """By keyword, the UIDs that can be found in a header without parsing it."""
-    head = bytes(data[:HEAD_BYTES])
+    head = data[:HEAD_BYTES]
     found = {keyword: re.search(tag + rb"....([0-9.]{1,64})[^0-9.]", head, re.DOTALL) for keyword, tag in _UIDS.items()}
     return {keyword: match[1].decode() for keyword, match in found.items() if match}
 

@@ -4,13 +4,14 @@ import errno
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from hashlib import sha256
 from typing import NamedTuple
 
 from pydicom.uid import generate_uid
-from sqlalchemy import Text, bindparam, exists, func, select
+from sqlalchemy import Text, bindparam, exists, func, insert, select
 from sqlalchemy.orm import Session
 
 from screening.errors import UnreadableError
@@ -29,6 +30,7 @@ from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, S
 
 _WATCH_SECONDS = 0.2
 _NOT_STORED = "it could not be stored; send it again"
+_HASHERS = ThreadPoolExecutor(thread_name_prefix="hash")
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,8 @@ class _Known(NamedTuple):
     study_id: int | None
     # Recognised by its UID, since some archives rewrite the equipment attributes.
     own: bool
+    # Some copy under its UID, and these very bytes.
+    has_copy: bool
     stored: bool
     was_missing: bool
     retrieving: bool
@@ -64,6 +68,7 @@ _KNOWN = select(
     _STUDY_ID,
     exists().where(Output.sop_instance_uid == _OBJECT)
     | exists().where(Seen.study_uid == _STUDY, Seen.sop_instance_uid == _OBJECT, Seen.own),
+    exists().where(Instance.sop_instance_uid == _OBJECT),
     _STORED,
     _WAS_MISSING,
     exists().where(Retrieval.study_uid == _STUDY),
@@ -73,11 +78,12 @@ _KNOWN = select(
     .scalar_subquery(),
 )
 _HOLDERS = select(Instance.study_id).where(Instance.sop_instance_uid == _OBJECT).distinct()
+_ADD_INSTANCE = insert(Instance).returning(Instance.id)
 # The update also locks the study against other senders.
 _ENTER_STUDY = Upsert(
     Study,
-    lambda insert: insert.on_conflict_do_update(
-        index_elements=["uid"], set_={"background": insert.excluded.background}
+    lambda entry: entry.on_conflict_do_update(
+        index_elements=["uid"], set_={"background": entry.excluded.background}
     ).returning(Study.id),
 )
 
@@ -114,9 +120,12 @@ def _hold(site: Site, study_uids: Collection[str], seconds: float) -> None:
 
 
 def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
-    study_uid, digest = arrival.header.study_instance_uid, sha256(arrival.data).hexdigest()
+    study_uid = arrival.header.study_instance_uid
+    hashing = _HASHERS.submit(lambda: sha256(arrival.data).hexdigest())
     with site.database.reading() as session:
-        known = _ask(session, arrival, digest)
+        # A new object is stored while it is being hashed.
+        if (known := _ask(session, arrival, "")).has_copy:
+            known = _ask(session, arrival, hashing.result())
     if known.own or (known.was_deleted and known.study_id is None and tombstones.absorbs(site, arrival)):
         return
     # Once any of a study is in, all of it is wanted: a part of it must not be cleared.
@@ -127,7 +136,7 @@ def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
     elif arrival.marked_as_ours or known.peers >= MAX_OBJECTS_PER_STUDY:
         _discard(site, arrival, known)
     else:
-        file = _store(site, arrival, known)
+        file, digest = _store(site, arrival, known), hashing.result()
         with site.database.writing() as session:
             added = _add_instance(site, session, arrival, file, digest, cut, background=known.retrieving)
         if not added:
@@ -204,22 +213,22 @@ def _add_instance(
     if known.stored:
         return False
     refused = cut is Cut.TOO_LARGE and arrival.photograph
-    instance = Instance(
-        study_id=study_id,
-        sop_instance_uid=header.sop_instance_uid,
-        patient_id=header.patient.id,
-        issuer=header.patient.issuer,
-        eye=header.eye,
-        sender=arrival.sender,
-        received_at=now,
-        sha256=digest,
-        file=file,
-        interrupted=cut is Cut.INTERRUPTED,
-        photograph=arrival.photograph,
-        finding=Finding(status=Status.UNREADABLE, reason=_too_large()).model_dump(mode="json") if refused else None,
-    )
-    session.add(instance)
-    session.flush()
+    row = {
+        "study_id": study_id,
+        "sop_instance_uid": header.sop_instance_uid,
+        "patient_id": header.patient.id,
+        "issuer": header.patient.issuer,
+        "eye": header.eye,
+        "sender": arrival.sender,
+        "received_at": now,
+        "sha256": digest,
+        "file": file,
+        "interrupted": cut is Cut.INTERRUPTED,
+        "photograph": arrival.photograph,
+    }
+    if refused:
+        row["finding"] = Finding(status=Status.UNREADABLE, reason=_too_large()).model_dump(mode="json")
+    instance_id = session.connection().execute(_ADD_INSTANCE, row).scalar_one()
     if known.was_missing:
         ledger.drop_stand_in(session, study_id, header.sop_instance_uid)
     if cut is not Cut.INTERRUPTED:
@@ -230,7 +239,7 @@ def _add_instance(
         ledger.add_stand_ins(site, session, study_id, header.study_instance_uid)
     if not refused:
         # Grading starts now, so that it is over by the time the study has gone quiet.
-        jobs.request(session, JobKind.GRADE, study_id, str(instance.id))
+        jobs.request(session, JobKind.GRADE, study_id, str(instance_id))
     # Any other study that holds this UID must be looked at again too.
     for holder in session.connection().scalars(_HOLDERS, {"object": header.sop_instance_uid}).all():
         jobs.request(session, JobKind.REPORT, holder, delay=site.settings.listener.quiet_seconds)

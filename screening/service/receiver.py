@@ -5,17 +5,20 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
+from typing import cast
 
 from pydicom import Dataset
 from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu import P_DATA_TF
 from sqlalchemy.exc import SQLAlchemyError
 
 from screening.dicom.contexts import is_storage
 from screening.dicom.statuses import Answer
-from screening.dicom.transfer import Transfer
+from screening.dicom.transfer import Transfer, as_file
 from screening.errors import UnreadableError
 from screening.imaging.decode import MAX_BYTES
 from screening.network.multipart import Part
@@ -56,10 +59,8 @@ def answer_for(site: Site, data: bytes, sender: str, cut: Cut | None = None) -> 
 def answer_for_part(site: Site, part: Part, sender: str) -> tuple[Answer, str]:
     """The same for an object that came over DICOMweb."""
     if not part.dropped:
-        return answer_for(site, bytes(part.data), sender)
-    return answer_for(
-        site, bytes(part.data), sender, Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED
-    )
+        return answer_for(site, part.data, sender)
+    return answer_for(site, part.data, sender, Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED)
 
 
 class Receiver:
@@ -109,7 +110,8 @@ class Receiver:
             cut = Cut.TOO_LARGE if transfer.too_large else Cut.INTERRUPTED
             status, detail = answer_for(self._site, transfer.as_truncated_file(), sender, cut)
         else:
-            status, detail = answer_for(self._site, event.encoded_dataset(), sender)
+            stream = cast(C_STORE, event.request).DataSet or BytesIO()
+            status, detail = answer_for(self._site, as_file(event.file_meta, stream), sender)
         if status is Answer.SUCCESS:
             connection.last_study = detail
             return int(status)

@@ -82,7 +82,7 @@ class StowService:
             chunks = request.stream()
             while chunk := await asyncio.wait_for(anext(chunks, b""), IDLE_SECONDS):
                 reader.feed(chunk)
-                if reader.current and sum(len(part.data) for part in self._parts()) > MAX_BYTES_IN_FLIGHT:
+                if reader.current and sum(part.held for part in self._parts()) > MAX_BYTES_IN_FLIGHT:
                     reader.current.drop()
                 await take(reader.take())
                 if len(results) > MAX_PARTS:
@@ -113,10 +113,10 @@ class StowService:
         raise HTTPException(401, "a listed sender's bearer token is needed", {"WWW-Authenticate": "Bearer"})
 
     def _take(self, part: Part, sender: str, study: str | None) -> tuple[Answer, dict[str, str]]:
-        uids = salvage_uids(part.data)
+        uids = salvage_uids(part.head)
         # Intake has its own answer to a header that cannot be read.
         with suppress(UnreadableError):
-            if study and Arrival.read(bytes(part.data), sender, None).header.study_instance_uid != study:
+            if study and Arrival.read(part.data, sender, None).header.study_instance_uid != study:
                 return Answer.CANNOT_UNDERSTAND, uids
         return answer_for_part(self._site, part, sender)[0], uids
 
@@ -126,7 +126,7 @@ class StowService:
     def _studies_in_flight(self) -> Iterator[str]:
         for part in self._parts():
             with suppress(KeyError):
-                yield salvage_uids(part.data)["StudyInstanceUID"]
+                yield salvage_uids(part.head)["StudyInstanceUID"]
 
 
 def _response(results: list[tuple[Answer, dict[str, str]]]) -> JSONResponse:

@@ -128,7 +128,9 @@ def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | 
 class Upsert:
     """The same for a hot path. Building a statement takes longer than running it, and others wait meanwhile."""
 
-    def __init__(self, table: type[Base], finish: Callable[[sqlite.Insert | postgresql.Insert], Executable]) -> None:
+    def __init__(
+        self, table: type[Base] | Table[Any], finish: Callable[[sqlite.Insert | postgresql.Insert], Executable]
+    ) -> None:
         self._statements = {"sqlite": finish(sqlite.insert(table)), "postgresql": finish(postgresql.insert(table))}
 
     def __call__(self, session: Session, *rows: dict[str, Any]) -> CursorResult[Any]:

@@ -17,9 +17,10 @@ ROLES = (Role.LISTENER, Role.GRADE, Role.REPORT, Role.DELIVER, Role.WEB)
 @pytest.mark.parametrize(
     ("count", "gpu", "settings", "expected"),
     [
-        (2, False, {}, [1, 1, 1, 1, 1]),
-        (2, True, {}, [1, 1, 1, 1, 1]),
-        (2, 4, {}, [1, 4, 1, 1, 1]),
+        (1, False, {}, [1, 1, 1, 1, 1]),
+        (2, False, {}, [2, 1, 1, 1, 1]),
+        (2, True, {}, [2, 1, 1, 1, 1]),
+        (2, 4, {}, [2, 4, 1, 1, 1]),
         (16, False, {}, [2, 1, 4, 2, 1]),
         (16, True, {}, [3, 3, 6, 3, 1]),
         (16, True, {"engine": "cpu"}, [2, 1, 4, 2, 1]),

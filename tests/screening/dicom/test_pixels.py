@@ -124,3 +124,11 @@ def test_frames_that_the_header_does_not_declare_are_not_passed_over(load):
     compressed.PixelData = encapsulate([camera.jpeg("healthy"), camera.jpeg("diseased")])
     for dataset in (raw, compressed):
         assert "more than the one frame" in load(encode(dataset)).reason
+
+
+@pytest.mark.parametrize("form", ["JPEG lossless", "RLE"])
+def test_compressed_pixels_that_are_given_a_length_decode_alike(load, form):
+    header, opening, rest = encoded(form).partition(b"\xe0\x7f\x10\0OB\0\0")
+    fragments = rest[4:-8]
+    with_length = header + opening + len(fragments).to_bytes(4, "little") + fragments
+    assert np.array_equal(load(with_length).field.pixels, load(encoded(form)).field.pixels)
