@@ -38,8 +38,7 @@ def build_engine(bundle: Bundle, choice: EngineChoice, cache: Path) -> None:
     console.print(f"Engine: {engine.name}")
     console.print(f"Parity: passed, alone and in a batch of {engine.batch_size}")
     console.print(f"Speed:  {_speed(engine, bundle):.1f} photographs a second, not counting decoding")
-    planned = not engine.name.startswith(EngineChoice.ONNXRUNTIME)
-    console.print(f"Cache:  {cache if planned else 'none; this engine compiles the graph at each start'}")
+    console.print(f"Cache:  {cache if engine.cached else 'none; this engine compiles the graph at each start'}")
 
 
 def _speed(engine: Engine, bundle: Bundle) -> float:

@@ -1,10 +1,9 @@
 """Make a calibrated bundle of trained networks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -90,14 +89,10 @@ def fitted(bundle: Bundle, quality: Quality | None, val: Sequence[Labelled], pla
     """With quality limits, and with calibration and thresholds fitted through the engine that would serve here."""
     engine = open_engine(bundle, EngineChoice.AUTO, plans)
     if quality and isinstance(recipe := quality.settings, QualityRecipe):
-        bundle = amended(bundle, quality=fit_gradability(partial(_quality_logits, quality.network), recipe, val))
+        bundle = bundle.amended(quality=fit_gradability(partial(_quality_logits, quality.network), recipe, val))
     bundle = calibrated(bundle, engine, val)
     check_parity(engine, bundle)
     return bundle
-
-
-def amended(bundle: Bundle, **entries: Any) -> Bundle:
-    return replace(bundle, manifest=bundle.manifest.model_copy(update=entries))
 
 
 @torch.no_grad()

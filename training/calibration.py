@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,7 +80,7 @@ def refitted(bundle: Bundle, results: Sequence[Result]) -> Bundle:
         "heat_full_scale": full_scale if full_scale > 0 else manifest.heat_full_scale,
         "metrics": {**manifest.metrics, "validation": validation},
     }
-    return replace(bundle, manifest=manifest.model_copy(update=update))
+    return bundle.amended(**update)
 
 
 def fit_calibration(

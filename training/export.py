@@ -16,7 +16,7 @@ from screening.errors import BundleError, ConfigError
 from screening.model.bundle import Bundle
 from screening.model.manifest import CUTS, NAME_PATTERN
 from screening.model.tasks import Task
-from training.assembly import Quality, Trained, amended, exported, fitted
+from training.assembly import Quality, Trained, exported, fitted
 from training.calibration import require_enough
 from training.data import seen
 from training.data.selection import read_rows
@@ -34,7 +34,7 @@ def make_bundle(name: str, weights: Sequence[Path], labels: Sequence[Path], trai
     quality = Quality.carried_from(Bundle.open())
     with TemporaryDirectory() as plans:
         bundle = fitted(exported(name, Task.ICDR, members, quality), quality, validation, Path(plans))
-    return replace(amended(bundle, training_data=tuple(training_data)), seen=seen.record(validation))
+    return replace(bundle.amended(training_data=tuple(training_data)), seen=seen.record(validation))
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ import torch
 from screening.errors import ConfigError
 from screening.files import make_directory
 from screening.model.bundle import MANIFEST, Bundle
-from training.assembly import Quality, Trained, amended, exported, fitted
+from training.assembly import Quality, Trained, exported, fitted
 from training.data import seen
 from training.data.labelled import Labelled
 from training.fitting import WEIGHTS, fit, is_first_rank
@@ -112,8 +112,8 @@ def fit_members(run: Run, members: Mapping[MemberRecipe, Member]) -> Iterator[Tr
     for settings, member in members.items():
         if settings.after:
             go_on_from(member, run.folder_of(settings.after, recipe.member(settings.after)) / WEIGHTS, settings)
-        drawn = Random(_seed(run, settings)).sample(training, max(2, round(settings.share * len(training))))
-        own = training if settings.share == 1 else drawn
+        count = max(2, round(settings.share * len(training)))
+        own = training if settings.share == 1 else Random(_seed(run, settings)).sample(training, count)
         lesson, check = (_lesson(run, settings, rows, opinions) for rows in (own, validation))
         folder = run.folder_of(settings.name, settings)
         fit(MemberLearner(member, settings, lesson, check, _seed(run, settings)), recipe.hardware, folder)
@@ -146,5 +146,5 @@ def _with_provenance(bundle: Bundle, run: Run) -> Bundle:
     parents = [parent for source in sorted(sources) if (parent := bundle_named(source))]
     credits = [*(credit for parent in parents for credit in parent.manifest.training_data), *run.credits]
     metrics = {**bundle.manifest.metrics, "fingerprint": run.fingerprint}
-    bundle = amended(bundle, training_data=tuple(dict.fromkeys(credits)), metrics=metrics)
+    bundle = bundle.amended(training_data=tuple(dict.fromkeys(credits)), metrics=metrics)
     return replace(bundle, seen=seen.record(run.split("train", "val"), [parent.seen for parent in parents]))

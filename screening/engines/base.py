@@ -13,6 +13,8 @@ class Engine(Protocol):
     name: str
     # How many photographs at once keep it busy. `run` takes any number.
     batch_size: int
+    # Whether it keeps what it compiles, for the next start.
+    cached: bool
 
     def run(self, inputs: Tensors) -> Tensors:
         """The graph's outputs for a batch of its inputs, by name."""

@@ -16,6 +16,7 @@ CUDA = "CUDAExecutionProvider"
 
 class OnnxRuntimeEngine:
     batch_size = 32
+    cached = False
 
     def __init__(self, graph: bytes, provider: str = CUDA) -> None:
         if provider not in onnxruntime.get_available_providers():

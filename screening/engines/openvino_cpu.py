@@ -28,6 +28,7 @@ class OpenVinoEngine:
         self._queue.set_callback(self._collect)
         self.name = f"openvino {openvino.__version__.split('-')[0]} {'bf16' if bfloat16 else 'fp32'}"
         self.batch_size = max(4, 2 * len(self._queue))
+        self.cached = cache_dir is not None
 
     def run(self, inputs: Tensors) -> Tensors:
         results: list[Tensors] = []

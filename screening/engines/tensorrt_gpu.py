@@ -19,6 +19,7 @@ _LANES = 2
 
 class TensorRtEngine:
     batch_size = _LANES * MAX_BATCH
+    cached = True
 
     def __init__(self, graph: bytes, cache_dir: Path) -> None:
         trt = import_tensorrt()

@@ -1,7 +1,7 @@
 """Open and write model bundles."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
@@ -55,6 +55,10 @@ class Bundle:
                 raise BundleError(f"{folder / name} does not match its checksum; copy the bundle again")
         parts = {part: _unpack(files[name]) for part, name in optional.items()}
         return cls(manifest, files[GRAPH], _unpack(files[PARITY]), **parts)
+
+    def amended(self, **entries: Any) -> "Bundle":
+        """With these entries of its manifest changed."""
+        return replace(self, manifest=self.manifest.model_copy(update=entries))
 
     def save(self, folder: Path) -> None:
         files = {GRAPH: self.graph, PARITY: _pack(self.parity)}

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -125,4 +124,4 @@ def claim_name(bundle: Bundle, history: History) -> Bundle:
     name, own = bundle.manifest.name, fingerprint(bundle)
     while history.names.setdefault(name, own) != own:
         name = f"{name[:23]}+{sha256((name + own).encode()).hexdigest()[:8]}"
-    return replace(bundle, manifest=bundle.manifest.model_copy(update={"name": name}))
+    return bundle.amended(name=name)

@@ -18,7 +18,7 @@ from screening.engines import choice
 from screening.model.bundle import Bundle
 from screening.model.gradability import KINDS, Gradability, Sign
 from tests.support import camera, needs
-from tests.support.graded import changed, with_threshold, write_list
+from tests.support.graded import with_threshold, write_list
 
 
 class Remembering:
@@ -76,7 +76,7 @@ def patients():
 def site(tmp_path, bundle, patients):
     """Its model refers everyone. Its val rows hold the mildest referable disease, and its test rows worse."""
     calibration = bundle.manifest.calibration.model_copy(update={"scale": (0.001,) * 4, "bias": (0,) * 4})
-    wary = with_threshold(changed(bundle, calibration=calibration), "wary", 0.01)
+    wary = with_threshold(bundle.amended(calibration=calibration), "wary", 0.01)
     replace(wary, seen={}).save(tmp_path / "wary")
     (tmp_path / "site.toml").write_text('data_dir = "var"\nmodel = "wary"\n')
     healthy = patients[0] + patients[1]
@@ -131,8 +131,8 @@ def test_a_model_with_no_record_of_its_patients_is_compared_only_on_test_rows(dr
 def test_promotion_never_drops_the_quality_model(drscreen, site, tmp_path):
     wary = Bundle.open(tmp_path / "wary")
     quality = Gradability(architecture="any", limits=dict.fromkeys((Sign.POOR, Sign.UNUSABLE, *KINDS), 0))
-    changed(wary, quality=wary.manifest.quality or quality).save(tmp_path / "wary")
-    changed(wary, quality=None).save(tmp_path / "bare")
+    wary.amended(quality=wary.manifest.quality or quality).save(tmp_path / "wary")
+    wary.amended(quality=None).save(tmp_path / "bare")
     assert "lacks the quality model" in drscreen("models", "promote", "bare", "list.csv", *site, status=2).err
 
 

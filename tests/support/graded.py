@@ -1,7 +1,6 @@
 """Lists of graded photographs, and results made without a network."""
 
 import csv
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +19,16 @@ def write_list(path, rows):
     return path
 
 
-def changed(bundle, **values):
-    return replace(bundle, manifest=bundle.manifest.model_copy(update=values))
-
-
 def with_threshold(bundle, name, referral):
     mild, _, *rest = bundle.manifest.thresholds.at_least
     thresholds = bundle.manifest.thresholds.model_copy(update={"at_least": (mild, referral, *rest)})
-    return changed(bundle, name=name, thresholds=thresholds)
+    return bundle.amended(name=name, thresholds=thresholds)
 
 
 def plain_manifest(bundle):
     """A logit above zero reaches its cut."""
     calibration = Calibration(scale=(1,) * 4, bias=(0,) * 4)
-    return changed(bundle, calibration=calibration, thresholds=Thresholds(at_least=(0.5,) * 4, confident=0.9)).manifest
+    return bundle.amended(calibration=calibration, thresholds=Thresholds(at_least=(0.5,) * 4, confident=0.9)).manifest
 
 
 def result(patient, grade, given, status=Status.GRADED):

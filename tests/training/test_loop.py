@@ -19,7 +19,6 @@ from screening.service.stage import run_batch
 from screening.store.access_tables import SiteSecret
 from tests.support import camera
 from tests.support.clinic import Clinic, command_line
-from tests.support.graded import changed
 from training.data.splits import TEST_SHARE, VAL_SHARE
 
 # Patients of each kind: a few more than calibration and promotion insist on.
@@ -53,7 +52,7 @@ def with_a_plain_sign(pixels):
 
 def clears_everyone(bundle):
     calibration = bundle.manifest.calibration.model_copy(update={"scale": (0.001,) * 4, "bias": (-9,) * 4})
-    return changed(bundle, name="lax", calibration=calibration)
+    return bundle.amended(name="lax", calibration=calibration)
 
 
 def test_corrections_train_a_model_that_is_promoted_and_reports_the_next_study(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from screening.service.grade import GradeStage
 from screening.service.models import Models
 from screening.service.stage import run_batch
 from tests.support.camera import photograph
-from tests.support.graded import changed, with_threshold
+from tests.support.graded import with_threshold
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def promote(models, bundle):
 
 def wary(bundle, name, threshold):
     calibration = bundle.manifest.calibration.model_copy(update={"scale": (0.01,) * 4, "bias": (0, 0, -9, -9)})
-    return with_threshold(changed(bundle, calibration=calibration), name, threshold)
+    return with_threshold(bundle.amended(calibration=calibration), name, threshold)
 
 
 def study(uid):
