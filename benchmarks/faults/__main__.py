@@ -30,7 +30,7 @@ from screening.store.tables import Job, JobKind
 from tests.support import camera
 
 _SIDE = 560
-_MEGABYTES_A_STUDY = 4
+_MEGABYTES_A_STUDY = 13
 _PATIENCE_SECONDS = 300
 
 

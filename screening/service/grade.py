@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import update
@@ -17,6 +18,7 @@ from screening.service.models import Models
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.jobs import Lease
+from screening.store.spool import Put
 from screening.store.tables import Discard, Instance, JobKind
 
 # How long to leave a model that did not start before trying it again.
@@ -71,13 +73,13 @@ class GradeStage:
             instances = [session.get_one(Instance, int(lease.subject)) for lease in leases]
         keys = [instance.file for instance in instances]
         results: Iterable[Graded]
-        with self.site.spool.files(keys) as paths:
+        with self.site.spool.files(keys) as paths, self.site.spool.all_or_none() as put:
             if leases[0].exhausted:
                 log.error("giving up on %s, which keeps crashing the worker", self.site.spool.locate(keys[0]))
                 results = [Graded(Finding(status=Status.UNREADABLE, reason="decoding it crashed the worker"))]
             else:
                 results = self.grader.grade(paths)
-            rows = list(map_ahead(self._store, results, threads=_SYNCING_THREADS, ahead=len(leases)))
+            rows = list(map_ahead(partial(_row, put), results, threads=_SYNCING_THREADS, ahead=len(leases)))
         with self.site.database.writing() as session:
             finished = [
                 {"id": int(lease.subject), **row}
@@ -90,6 +92,7 @@ class GradeStage:
                 done = {row["id"] for row in finished}
                 session.add_all(Discard(file=i.view_file) for i in instances if i.view_file and i.id in done)
 
-    def _store(self, graded: Graded) -> dict[str, object]:
-        view_file = graded.view and self.site.spool.put(graded.view.to_bytes(), ".npz")
-        return {"finding": graded.finding.model_dump(mode="json"), "view_file": view_file}
+
+def _row(put: Put, graded: Graded) -> dict[str, object]:
+    view_file = graded.view and put(graded.view.to_bytes(), ".npz")
+    return {"finding": graded.finding.model_dump(mode="json"), "view_file": view_file}

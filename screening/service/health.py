@@ -13,10 +13,10 @@ from screening.findings import Outcome
 from screening.review import follow_up
 from screening.review.listing import HELD
 from screening.service import overview
+from screening.service.room import room_bytes
 from screening.service.site import Site
 from screening.store import jobs, tallies
 from screening.store.review_tables import Need, Tally
-from screening.store.spool import free_bytes
 from screening.store.tables import Delivery, DeliveryState, Job, JobKind, Output, Route, ScheduledRun, StoredReport
 
 # About three minutes of back-off.
@@ -49,8 +49,9 @@ class Collector:
             totals = {(t.name, t.subject, t.label): t.total for t in session.scalars(select(Tally))}
             ready = not stalls(session, self.site.settings.web.stalled_seconds)
             yield GaugeMetricFamily("drscreen_ready", "1 while /readyz succeeds.", value=ready)
-            room = free_bytes(self.site.settings.data_dir) - self.site.settings.storage.min_free_mb * 10**6
-            yield GaugeMetricFamily("drscreen_disk_room_bytes", "Until objects are refused.", value=room)
+            yield GaugeMetricFamily(
+                "drscreen_disk_room_bytes", "Until objects are refused.", value=room_bytes(self.site)
+            )
             yield from _queues(session)
             yield from _stages(totals)
             yield _reports(totals)

@@ -22,10 +22,10 @@ from screening.review import listing
 from screening.service import ledger, selection, tombstones
 from screening.service.arrival import Arrival, lost_photograph
 from screening.service.periodic import every
+from screening.service.room import room_bytes
 from screening.service.site import Site
 from screening.store import jobs
 from screening.store.database import Upsert
-from screening.store.spool import free_bytes
 from screening.store.tables import Instance, JobKind, Output, Retrieval, Seen, Study, Tombstone
 
 _WATCH_SECONDS = 0.2
@@ -148,9 +148,8 @@ def _take(site: Site, arrival: Arrival, selects: bool, cut: Cut | None) -> None:
 def _store(site: Site, arrival: Arrival, known: _Known) -> str:
     settings, header = site.settings, arrival.header
     try:
-        # What is left is for the database, and for reporting the studies that have been acknowledged.
-        if free_bytes(settings.data_dir) < settings.storage.min_free_mb * 10**6 + len(arrival.data):
-            raise OSError(errno.ENOSPC, "less than storage.min_free_mb is free", str(settings.data_dir))
+        if room_bytes(site, for_new_study=known.study_id is None) < len(arrival.data):
+            raise OSError(errno.ENOSPC, "less than storage.min_free_mb would be left", str(settings.data_dir))
         return site.spool.put(arrival.data, ".dcm")
     except OSError:
         if arrival.photograph:

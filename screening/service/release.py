@@ -47,16 +47,16 @@ def prepare(site: Site, study: Study, stored: StoredReport, report: Report) -> l
         # The study was deleted since, and with it the record of who was sent what.
         earlier = {to.name: report.replaces.outcome for to in due}
     datasets = render(report)
-    outputs = []
-    for kind, dataset in datasets:
-        names = [to.name for to in due if to.is_archive and kind in to.outputs]
-        outputs.append(_output(kind, str(dataset.SOPInstanceUID), site.spool.put(encode(dataset), ".dcm"), names))
     pdf = next(_pdf(dataset) for kind, dataset in datasets if kind is OutputKind.PDF)
     record = Record(report.result, report.subject, report.version, report.issued, stored.reviewed_by)
-    for to in due:
-        if not to.is_archive:
+    outputs = []
+    with site.spool.all_or_none() as put:
+        for kind, dataset in datasets:
+            names = [to.name for to in due if to.is_archive and kind in to.outputs]
+            outputs.append(_output(kind, str(dataset.SOPInstanceUID), put(encode(dataset), ".dcm"), names))
+        for to in (to for to in due if not to.is_archive):
             theirs = replace(record, replaces=earlier.get(to.name), pdf=pdf if OutputKind.PDF in to.outputs else None)
-            outputs.append(_output(to.protocol, str(new_uid()), _store_message(site, to, theirs), [to.name]))
+            outputs.append(_output(to.protocol, str(new_uid()), put(*_message(site, to, theirs)), [to.name]))
     return outputs
 
 
@@ -102,11 +102,12 @@ def _last_outcomes(site: Site, study: Study) -> dict[str, Outcome]:
         return {destination: Outcome(outcome) for destination, outcome in rows}
 
 
-def _store_message(site: Site, to: Destination, record: Record) -> str:
+def _message(site: Site, to: Destination, record: Record) -> tuple[bytes, str]:
+    """With its file's suffix."""
     if to.protocol is Protocol.FHIR:
-        return site.spool.put(json.dumps(fhir.bundle(record, to.identifier_system)).encode(), ".json")
+        return json.dumps(fhir.bundle(record, to.identifier_system)).encode(), ".json"
     sender = site.settings.listener.ae_title
-    return site.spool.put(hl7.oru_r01(record, sender=sender, application=to.application, facility=to.facility), ".hl7")
+    return hl7.oru_r01(record, sender=sender, application=to.application, facility=to.facility), ".hl7"
 
 
 def _output(kind: str, uid: str, file: str, destinations: list[str]) -> Output:

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -14,6 +14,8 @@ from typing import BinaryIO
 from uuid import uuid4
 
 from screening.files import write_durably
+
+Put = Callable[[bytes, str], str]
 
 
 class Spool(ABC):
@@ -24,6 +26,22 @@ class Spool(ABC):
         key = f"{time.strftime('%Y/%m/%d/%H', time.gmtime())}/{uuid4().hex}{suffix}"
         self.write(key, data)
         return key
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[Put]:
+        """`put`, undone if the block fails. Each retry on a full disk would otherwise take more of it."""
+        keys = []
+
+        def put(data: bytes, suffix: str) -> str:
+            keys.append(key := self.put(data, suffix))
+            return key
+
+        try:
+            yield put
+        except Exception:
+            with suppress(OSError):
+                self.delete(keys)
+            raise
 
     def open(self, key: str) -> BinaryIO:
         return BytesIO(self.read(key))

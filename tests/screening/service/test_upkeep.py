@@ -1,5 +1,7 @@
 """Retention, erasure, backup and a full disk."""
 
+import errno
+import math
 import os
 import time
 from copy import deepcopy
@@ -15,11 +17,12 @@ from screening.errors import ConfigError, UnreadableError
 from screening.reports.outputs import encode
 from screening.review import actions, follow_up
 from screening.review.audit import Actor
-from screening.service import intake
+from screening.service import room
 from screening.service.overview import latest_studies
 from screening.service.receiver import answer_for
 from screening.service.site import Site
 from screening.store.review_tables import Intervention, Listing, Need
+from screening.store.spool import FolderSpool
 from screening.store.tables import Base, Delivery, Instance, Study
 from screening.upkeep import backup, erasure, orphans, retention
 from tests.support.camera import photograph
@@ -250,7 +253,7 @@ def test_a_nearly_full_disk_refuses_and_the_study_is_not_cleared_without_what_wa
     service.send(*pair("1.1"))
     worse = encode(photograph("diseased", "R", "1.1"))
     with monkeypatch.context() as nearly_full:
-        nearly_full.setattr(intake, "free_bytes", lambda _: 999 * 10**6)
+        nearly_full.setattr(room, "free_bytes", lambda _: 999 * 10**6)
         assert answer_for(service.site, worse, "CAMERA")[0] is Answer.OUT_OF_RESOURCES
         service.work()
     assert answer_for(service.site, worse, "CAMERA")[0] is Answer.SUCCESS
@@ -258,3 +261,28 @@ def test_a_nearly_full_disk_refuses_and_the_study_is_not_cleared_without_what_wa
     assert pacs.outcomes() == ["inconclusive", "refer"]
     with service.site.database.reading() as session:
         assert session.scalar(select(func.count()).select_from(Instance).join(Study)) == 3
+
+
+def test_room_is_kept_for_the_results_of_a_backlog(service, pacs, monkeypatch):
+    monkeypatch.setattr(room, "free_bytes", lambda _: 1000 * 10**6 + 2.5 * room.RESULT_BYTES)
+    service.send(*pair("1.1"), *pair("1.2"), *pair("1.3"))
+    late = pair("1.4")
+    assert answer_for(service.site, encode(late[0]), "CAMERA")[0] is Answer.OUT_OF_RESOURCES
+    service.work()
+    service.work(*late)
+    assert pacs.outcomes() == ["not_referable"] * 4
+
+
+def test_a_report_that_finds_the_disk_full_leaves_no_files(service, pacs, monkeypatch):
+    def write(spool, key, data, write=FolderSpool.write):
+        if len(data) > 2 * 10**6:
+            raise OSError(errno.ENOSPC, "full")
+        write(spool, key, data)
+
+    with monkeypatch.context() as full:
+        full.setattr(FolderSpool, "write", write)
+        service.work(*pair("1.1"))
+    assert (pacs.outcomes(), orphans.find(service.site, math.inf)) == ([], ([], 4))
+    service.skip_waits()
+    service.work()
+    assert pacs.outcomes() == ["not_referable"]
