@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-from drscreen.display import console, printable
+from drscreen.display import console, counted, printable
 from screening.batch.run import Batch, Host
 from screening.batch.search import Wish
 from screening.batch.summary import Summary
@@ -150,7 +150,7 @@ def _day(option: str, value: str | None) -> date | None:
 def _show(summary: Summary, *, dry_run: bool) -> None:
     counts = summary.counts
     for uid, count in summary.planned.items():
-        console.print(printable(f"Would fetch {count} object{'s' * (count != 1)} of study {uid}"))
+        console.print(printable(f"Would fetch {counted(count, 'object')} of study {uid}"))
     rows = {
         "Found": counts["found"],
         "Already screened": counts["already_screened"],

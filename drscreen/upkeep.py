@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 from drscreen.access import operator
-from drscreen.display import printable
+from drscreen.display import counted, printable
 from drscreen.service import existing_settings, existing_site
 from screening.config import load_settings
 from screening.service import overview
@@ -32,7 +32,8 @@ def run_prune(config: Path | None, *, dry_run: bool, all_orphans: bool) -> None:
         print("Every study is kept, as [storage] keep_days is not set.")
     studies = len(retention.expired(site)) if dry_run else retention.prune(site)
     files = orphans.sweep(site, however_many=all_orphans, dry_run=dry_run)
-    print(f"{'Would delete' if dry_run else 'Deleted'} {studies} studies, and {files} files that belong to none.")
+    verb = "Would delete" if dry_run else "Deleted"
+    print(f"{verb} {counted(studies, 'study')} and {counted(files, 'stray file')}.")
 
 
 def run_erase(config: Path | None, patient_id: str, issuer: str | None, *, confirmed: bool) -> int:
@@ -54,14 +55,14 @@ def run_erase(config: Path | None, patient_id: str, issuer: str | None, *, confi
         notes += ["HOLDS ANOTHER PATIENT'S OBJECTS, which go too"] * bool(others)
         print(printable(f"{study.study_date}  {study.patient_name}  {study.uid}  {'; '.join(notes)}"))
     if not confirmed:
-        typer.confirm(f"Erase these {len(found)} studies for good?", abort=True)
+        typer.confirm(f"Erase {counted(len(found), 'study')} for good?", abort=True)
     erasure.erase(site, operator(), [standing.study.uid for standing in found])
-    print(f"Erased {len(found)} studies. What was delivered, exported or backed up is not touched.")
+    print(f"Erased {counted(len(found), 'study')}. What was delivered, exported or backed up is not touched.")
     return 0
 
 
 def _tell(done: str, copied: backup.Copied) -> int:
-    print(f"{done} {copied.studies} studies; {copied.files} files were new.")
+    print(f"{done} {counted(copied.studies, 'study')}, with {counted(copied.files, 'new file')}.")
     if copied.missing:
-        print(f"{len(copied.missing)} files are missing from the spool:", *copied.missing[:_LISTED], sep="\n  ")
+        print(f"The spool lacks {counted(len(copied.missing), 'file')}:", *copied.missing[:_LISTED], sep="\n  ")
     return int(bool(copied.missing))

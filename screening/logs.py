@@ -18,8 +18,8 @@ from typing import Literal
 Style = Literal["text", "json"]
 
 _OURS = ("drscreen", "screening", "workers", "training")
-# They see only the broker's messages, which carry no work.
-_HARMLESS = ("kombu", "celery.worker.consumer")
+# The first two see only the broker's messages, which carry no work. The last says why a connection failed.
+_HARMLESS = ("kombu", "celery.worker.consumer", "pynetdicom.transport")
 _OF_A_STUDY = "study %r"
 
 log = logging.getLogger(__name__)

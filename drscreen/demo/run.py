@@ -13,7 +13,7 @@ from pydicom import dcmread
 
 from drscreen.demo.pacs import Pacs, small_pacs
 from drscreen.demo.studies import DemoStudy, own_studies, sample_studies
-from drscreen.display import console, show
+from drscreen.display import console, counted, show
 from screening.config import ListenerSettings, Peer, Settings
 from screening.dicom.sender import connect
 from screening.dicom.statuses import OutageError, RefusedError
@@ -54,7 +54,7 @@ def run_demo(paths: Sequence[Path], out: Path, model: Path | None, engine: Engin
         password = _add_user(site) if keep_running else None
         with supervised(settings, [role for role in all_roles(settings) if keep_running or role is not Role.WEB]):
             sent = _send(studies, Peer(ae_title=settings.listener.ae_title, port=settings.listener.port))
-            console.print(f"Sent {len(sent)} studies over DICOM; waiting for the PACS to get their reports ...\n")
+            console.print(f"Sent {counted(len(sent), 'study')} over DICOM; waiting for reports to reach the PACS ...\n")
             standings = _wait(site, len(sent))
             _present(standings, sent, pacs, out)
             if not paths:

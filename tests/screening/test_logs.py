@@ -19,6 +19,7 @@ log.info("%s, study %r: decided", "now", "1.2.3")
 log.info("%d is no number", name)
 pydicom.Dataset().PatientID = name * 9
 logging.getLogger("pynetdicom.dsutils").error(f"(0010,0010) {name}")
+logging.getLogger("pynetdicom.transport").error("Connection refused")
 warnings.warn(name)
 for careless in (
     lambda: int(name),
@@ -48,7 +49,7 @@ def test_nothing_that_a_library_or_its_error_says_is_logged(style):
     assert done.returncode == 1
     assert "Zyxwv" not in done.stderr + done.stdout
     kept = ("it failed: ValueError", "ValidationError", "SQLITE_ERROR", "KeyError", "in <lambda>", "our own words")
-    assert [words for words in (*kept, "pynetdicom.dsutils logged at") if words not in done.stderr] == []
+    assert [words for words in (*kept, "dsutils logged at", "Connection refused") if words not in done.stderr] == []
     if style == "json":
         first, *_, last = map(json.loads, done.stderr.splitlines())
         assert first.items() >= {"level": "INFO", "role": "report", "study": "1.2.3"}.items()
