@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from screening.config import describe_problems
 from screening.errors import ConfigError
@@ -23,6 +23,10 @@ SHIPPED = "shipped"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Document = dict[str, Any]
+
+
+def _in_any_case(*choices: str) -> Any:
+    return field_validator(*choices, mode="before")(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class MemberRecipe(Network):
@@ -55,6 +59,8 @@ class MemberRecipe(Network):
     saliency_rate: Share = 0.1
     blurred: float = Field(0, ge=0, lt=1)
 
+    _choices = _in_any_case("method", "head", "preprocessing", "normalisation", "optimiser", "schedule", "blocks")
+
     @property
     def design(self) -> Network:
         return Network(**self.model_dump(include=set(Network.model_fields)))
@@ -69,6 +75,8 @@ class Hardware(Section):
     compile: bool = False
     # Where prepared photographs are kept. By default they lie in the run's folder until it ends.
     cache: Path | None = None
+
+    _choices = _in_any_case("accelerator", "devices", "precision")
 
 
 class Recipe(Section):

@@ -109,3 +109,13 @@ def test_a_teachers_bad_score_names_its_line(tmp_path):
     table = saved(tmp_path, "file,p_ge1,p_ge2,p_ge3,p_ge4\n0.jpg,1,7,0,0\n", "scores.csv")
     with pytest.raises(ConfigError, match="line 2: p_ge2 is '7'"):
         mean_opinions([table], graded(2), Task.ICDR, tmp_path)
+
+
+def test_a_choice_may_be_in_any_case():
+    changes = ["defaults.optimiser=AdamW", "defaults.blocks=All", "hardware.accelerator=CPU"]
+    recipe = load_recipe(Path("explainable"), changes, DATA)
+    assert (recipe.members[0].optimiser, recipe.members[0].blocks, recipe.hardware.accelerator) == (
+        "adamw",
+        "all",
+        "cpu",
+    )
