@@ -40,13 +40,14 @@ def no_site_settings(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def log_levels():
-    """A command that is run within a test sets them for its whole process."""
+def log_settings():
+    """A command that is run within a test changes them for its whole process."""
     loggers = [logging.getLogger(name) for name in ("drscreen", "screening", "workers", "training", "pynetdicom")]
     levels = [logger.level for logger in loggers]
     yield
     for logger, level in zip(loggers, levels, strict=True):
         logger.setLevel(level)
+    logging.root.handlers = [kept for kept in logging.root.handlers if type(kept) is not logging.StreamHandler]
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ from tests.support.graded import with_threshold, write_list
 class Remembering:
     """The real engine, asked only once about each photograph: the bundles here differ in thresholds alone."""
 
+    cached = True
+
     def __init__(self, engine):
         self.engine, self.name, self.batch_size, self.answers = engine, engine.name, engine.batch_size, {}
 
