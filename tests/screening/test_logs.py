@@ -49,7 +49,8 @@ def test_nothing_that_a_library_or_its_error_says_is_logged(style):
     assert done.returncode == 1
     assert "Zyxwv" not in done.stderr + done.stdout
     kept = ("it failed: ValueError", "ValidationError", "SQLITE_ERROR", "KeyError", "in <lambda>", "our own words")
-    assert [words for words in (*kept, "dsutils logged at", "Connection refused") if words not in done.stderr] == []
+    of_libraries = ("pynetdicom.dsutils logged at", "Connection refused")
+    assert [words for words in (*kept, *of_libraries) if words not in done.stderr] == []
     if style == "json":
         first, *_, last = map(json.loads, done.stderr.splitlines())
         assert first.items() >= {"level": "INFO", "role": "report", "study": "1.2.3"}.items()
