@@ -11,13 +11,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-from drscreen.display import console, counted, printable
+from drscreen.display import console, printable
 from screening.batch.run import Batch, Host
 from screening.batch.search import Wish
 from screening.batch.summary import Summary
 from screening.config import Settings, Source, load_settings
 from screening.errors import ConfigError
 from screening.logs import configure_service_logging
+from screening.reports.wording import counted
 from screening.service.listener import Listener
 from screening.service.models import Models
 from screening.service.site import Site

@@ -1,7 +1,5 @@
 """Results for a person at a terminal. Text from files is never read as markup or control codes."""
 
-import re
-
 from rich.console import Console
 from rich.text import Text
 
@@ -15,11 +13,6 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 def printable(words: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in words)
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as "1 study" and "2 studies"."""
-    return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
 
 def show(title: str, result: StudyResult | None, *notes: str) -> None:

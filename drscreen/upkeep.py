@@ -5,9 +5,10 @@ from pathlib import Path
 import typer
 
 from drscreen.access import operator
-from drscreen.display import counted, printable
+from drscreen.display import printable
 from drscreen.service import existing_settings, existing_site
 from screening.config import load_settings
+from screening.reports.wording import counted
 from screening.service import overview
 from screening.service.models import Models
 from screening.upkeep import backup, erasure, orphans, retention

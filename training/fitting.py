@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from screening.errors import ConfigError
 from screening.files import make_directory, write_durably
+from screening.reports.wording import counted
 from training.curves import write_curves
 from training.networks import Backbone
 from training.recipe import Hardware
@@ -175,7 +176,7 @@ def _trainer(learner: Learner, hardware: Hardware, folder: Path) -> Trainer:
     gpus = 0 if hardware.accelerator == "cpu" else torch.cuda.device_count()
     devices = max(1, gpus) if hardware.devices == "auto" else hardware.devices
     if (gpus or hardware.accelerator == "gpu") and devices > gpus:
-        raise ConfigError(f"the recipe asks for {devices} GPU{'s' * (devices > 1)}, and PyTorch finds {gpus}")
+        raise ConfigError(f"the recipe asks for {counted(devices, 'GPU')}, and PyTorch finds {gpus}")
     precision = hardware.precision
     if precision == "auto":
         precision = "32-true" if not gpus else "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"

@@ -13,7 +13,7 @@ from pydicom import dcmread
 
 from drscreen.demo.pacs import Pacs, small_pacs
 from drscreen.demo.studies import DemoStudy, own_studies, sample_studies
-from drscreen.display import console, counted, show
+from drscreen.display import console, show
 from screening.config import ListenerSettings, Peer, Settings
 from screening.dicom.sender import connect
 from screening.dicom.statuses import OutageError, RefusedError
@@ -22,7 +22,7 @@ from screening.errors import DrscreenError
 from screening.imaging.sample import CREDIT
 from screening.local.gather import gather
 from screening.reports.folder import folder_name, save_outputs
-from screening.reports.wording import DISCLAIMER
+from screening.reports.wording import DISCLAIMER, counted
 from screening.review.audit import Actor
 from screening.review.settings import ReviewSettings
 from screening.service.overview import Standing, latest_studies

@@ -27,6 +27,7 @@ from screening.reports.wording import (
     ORANGE,
     RED,
     SLATE,
+    counted,
     disclaimer,
     grounds,
     iso_date,
@@ -167,7 +168,7 @@ def _scale(page: Page, y: float, grade: Grade, colour: str) -> None:
 def _photograph_notes(images: list[ImageResult]) -> list[str]:
     """What became of the eye's photographs, with those that need attention first."""
     notes = Counter(_fate(image) for image in sorted(images, key=lambda i: (i.grade is not None, not i.warning)))
-    return [f"{count} photograph{'s' * (count > 1)} {fate}" for fate, count in notes.items()]
+    return [f"{counted(count, 'photograph')} {fate}" for fate, count in notes.items()]
 
 
 def _fate(image: ImageResult) -> str:

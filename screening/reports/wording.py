@@ -1,5 +1,6 @@
 """The words and colours that every output shares. All of it is ASCII, so it fits any character set."""
 
+import re
 from dataclasses import dataclass
 
 from screening.findings import Eye, Grade, ImageResult, Outcome, Verification
@@ -75,6 +76,11 @@ def person_name(value: str) -> str:
 
 def iso_date(value: str) -> str:
     return f"{value[:4]}-{value[4:6]}-{value[6:]}" if len(value) == 8 and value.isdigit() else value
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 study" and "2 studies"."""
+    return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
 
 def percent(probability: float) -> str:

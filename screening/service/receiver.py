@@ -58,9 +58,8 @@ def answer_for(site: Site, data: bytes, sender: str, cut: Cut | None = None) -> 
 
 def answer_for_part(site: Site, part: Part, sender: str) -> tuple[Answer, str]:
     """The same for an object that came over DICOMweb."""
-    if not part.dropped:
-        return answer_for(site, part.data, sender)
-    return answer_for(site, part.data, sender, Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED)
+    cut = Cut.TOO_LARGE if part.too_large and part.complete else Cut.INTERRUPTED
+    return answer_for(site, part.data, sender, cut if part.dropped else None)
 
 
 class Receiver:

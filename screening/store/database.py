@@ -120,7 +120,7 @@ def alembic_config() -> Config:
     return config
 
 
-def upsert(session: Session, table: type[Base] | Table[Any]) -> sqlite.Insert | postgresql.Insert:
+def upsert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT clauses."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
