@@ -11,6 +11,7 @@ from screening.config import Settings, load_settings
 from screening.errors import ConfigError
 from screening.logs import configure_service_logging
 from workers.roles import Role, all_roles
+from workers.signals import signalled
 from workers.supervisor import supervised
 
 if TYPE_CHECKING:
@@ -27,11 +28,11 @@ def run_service(config: Path | None, names: Sequence[str]) -> None:
     configure_service_logging(settings.log_level, "serve", settings.log_format)
     if not settings.destinations:
         log.warning("there are no [[destinations]], so reports will be kept in %s and not sent", settings.data_dir)
+    stopped = signalled()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), supervised(settings, [Role(name) for name in names] or available):
         log.info("ready")
-        while True:
-            signal.pause()
+        stopped.wait()
 
 
 def resend_stuck(config: Path | None) -> None:

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from functools import partial
 from typing import TextIO
 
@@ -18,6 +19,7 @@ from screening.errors import DrscreenError
 from workers.roles import Role, run_role
 
 READY = "ready"
+DRAIN_SECONDS = 30
 
 
 def main() -> None:
@@ -46,6 +48,9 @@ def _announce(answer: TextIO) -> None:
 def _stop_with_parent() -> None:
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
+    # Nobody is left to end this process if it hangs.
+    time.sleep(DRAIN_SECONDS)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from screening.config import Settings
 from screening.logs import configure_service_logging
 from workers.presence import present
+from workers.signals import signalled
 
 if TYPE_CHECKING:
     from screening.service.site import Site
@@ -55,9 +56,9 @@ def run_role(role: Role, settings: Settings, on_ready: Callable[[], None], door:
 
 
 def _run(role: Role, site: "Site", on_ready: Callable[[], None], door: socket.socket | None) -> None:
-    settings, stopped = site.settings, threading.Event()
+    settings, stopped = site.settings, signalled()
     if role in (Role.LISTENER, Role.BATCH, Role.DISPATCHER, Role.RETENTION):
-        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+        signal.signal(signal.SIGTERM, lambda *_: None)
     if role is Role.LISTENER:
         from screening.batch.retrieval import close_orphans
         from screening.service.listener import Listener

@@ -15,13 +15,12 @@ from screening.config import Settings
 from screening.cores import usable_cores
 from screening.errors import ConfigError
 from screening.network.door import open_door
-from workers.child import READY
+from workers.child import DRAIN_SECONDS, READY
 from workers.gpus import VISIBLE
 from workers.roles import Role
 from workers.sizing import process_count, usable_gpus
 
 _RESTART_SECONDS = 1
-_DRAIN_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ class _Child:
 
     def wait_until_stopped(self) -> None:
         try:
-            self._process.wait(_DRAIN_SECONDS)
+            self._process.wait(DRAIN_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
 

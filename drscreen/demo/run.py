@@ -29,6 +29,7 @@ from screening.service.overview import Standing, latest_studies
 from screening.service.site import Site
 from screening.web.settings import WebSettings
 from workers.roles import Role, all_roles
+from workers.signals import signalled
 from workers.supervisor import supervised
 
 
@@ -82,6 +83,7 @@ def _add_user(site: Site) -> str:
 
 
 def _stay(settings: Settings, password: str) -> None:
+    stopped = signalled()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     listener = settings.listener
     with suppress(KeyboardInterrupt):
@@ -90,8 +92,7 @@ def _stay(settings: Settings, password: str) -> None:
             f"Upload more photographs there, or send them to {listener.ae_title} at 127.0.0.1:{listener.port}."
         )
         console.print("Ctrl-C stops the demo, and forgets everything but the reports saved above.")
-        while True:
-            signal.pause()
+        stopped.wait()
 
 
 def _free_port() -> int:

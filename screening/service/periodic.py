@@ -20,8 +20,11 @@ def every(seconds: float, action: Callable[[], object], what: str) -> Iterator[N
             except Exception as error:
                 log.warning("cannot %s: %s", what, type(error).__name__)
 
-    threading.Thread(target=repeat, daemon=True).start()
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         done.set()
+        # A late run could undo what follows the block, such as giving up a lease.
+        thread.join()

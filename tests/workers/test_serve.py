@@ -2,11 +2,13 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -140,6 +142,35 @@ def test_what_was_acknowledged_survives_kills_and_an_absent_pacs(hospital):
         assert children(serve)["listener"] == first["listener"]
         serve.kill()
         wait_for(lambda: not is_listening(hospital.port))
+
+
+def test_a_stop_is_heard_whichever_thread_the_kernel_gives_it_to(hospital):
+    def stop_by_way_of_a_thread(pid):
+        os.kill(min(int(task) for task in os.listdir(f"/proc/{pid}/task") if int(task) != pid), signal.SIGTERM)
+
+    with hospital.serving("--role", "listener", "--role", "deliver") as serve:
+        for role, pid in children(serve).items():
+            stop_by_way_of_a_thread(pid)
+            wait_for(lambda role=role: f"{role} stopped (exit status 0)" in hospital.log.read_text())
+        stop_by_way_of_a_thread(serve.pid)
+        assert serve.wait(60) == 0
+
+
+def test_a_role_that_hangs_does_not_outlive_the_service():
+    hang = "signal.signal(signal.SIGTERM, signal.SIG_IGN) or ready() or time.sleep(600)"
+    script = f"""
+import signal, time
+from workers import child
+child.DRAIN_SECONDS, child.run_role = 0.1, lambda role, settings, ready, door: {hang}
+child.main()"""
+    with subprocess.Popen([sys.executable, "-c", script, "grade"], stdin=PIPE, stdout=PIPE, bufsize=0) as role:
+        try:
+            role.stdin.write(pickle.dumps((None, None)))
+            assert role.stdout.readline() == b"ready\n"
+            role.stdin.close()
+            assert role.wait(30) == -signal.SIGKILL
+        finally:
+            role.kill()
 
 
 def test_the_same_tasks_run_on_redis_and_postgresql_and_outlive_the_broker(hospital):

@@ -1,5 +1,6 @@
 """The service's stages in one process, stepped by hand, with a small PACS."""
 
+from contextlib import nullcontext
 from io import BytesIO
 
 import pytest
@@ -88,6 +89,9 @@ def make_service(pacs, grader, tmp_path, monkeypatch):
             destinations=destinations or [Destination(port=pacs.port)],
             **(more or {}),
         )
+        if not settings.listener.quiet_seconds:
+            # Or an object that happens to be seen in flight puts its report off, and `work` finds nothing due.
+            monkeypatch.setattr(intake, "holding", lambda *_: nullcontext())
         made.append(Service(settings))
         return made[-1]
 

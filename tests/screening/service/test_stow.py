@@ -93,7 +93,7 @@ def test_an_upload_holds_its_study_and_one_that_breaks_off_keeps_it_from_being_c
             return session.scalar(select(Job.due_at).where(Job.kind == "report"))
 
     content = body(photograph("diseased", "L", "1.1"))
-    with receiving(make_service, {"incomplete_seconds": 0}) as (service, url):
+    with receiving(make_service, {"quiet_seconds": 1, "incomplete_seconds": 0}) as (service, url):
         service.send(*pair("1.1"))
         before = due()
         with socket.create_connection(("127.0.0.1", httpx2.URL(url).port)) as slow:
