@@ -1,10 +1,10 @@
 import copy
-import time
 from contextlib import suppress
 from random import Random
 
 import pytest
 from pydicom import uid
+from sqlalchemy import update
 from sqlalchemy.exc import OperationalError
 
 from screening.config import Destination, Sender
@@ -13,7 +13,7 @@ from screening.reports.outputs import encode
 from screening.service import intake, overview, release, stage
 from screening.service.stage import run_batch
 from screening.store import jobs
-from screening.store.tables import JobKind
+from screening.store.tables import Instance, Job, JobKind
 from tests.support import camera
 from tests.support.camera import photograph
 from tests.support.outputs import pdf_text
@@ -57,11 +57,17 @@ def test_one_eye_is_listed_at_once_and_waits_for_the_other(service, pacs):
 
 
 def test_one_eye_is_delivered_when_the_wait_is_over(make_service, database_url, pacs):
-    service = make_service(database_url, incomplete_seconds=2)
+    def let_pass(seconds):
+        with service.site.database.writing() as session:
+            session.execute(update(Instance).values(received_at=Instance.received_at - seconds))
+            session.execute(update(Job).values(due_at=Job.due_at - seconds))
+        service.work()
+
+    service = make_service(database_url, incomplete_seconds=600)
     service.work(photograph("healthy", "L"))
+    let_pass(500)
     assert pacs.stored == []
-    time.sleep(2)
-    service.work()
+    let_pass(100)
     assert pacs.outcomes() == ["inconclusive"]
 
 

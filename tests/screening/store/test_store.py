@@ -127,10 +127,8 @@ def test_a_report_waits_for_grading(database):
 
 
 def test_failures_back_off_up_to_a_minute_and_never_give_up(database):
-    waits = []
-    for _ in range(9):
+    for wait in (1, 2, 4, 8, 16, 32, 60, 60, 60):
         do(database, jobs.request, JobKind.DELIVER, 1)
         (lease,) = do(database, jobs.claim, JobKind.DELIVER, 1)
         assert not lease.exhausted
-        waits.append(round(do(database, lambda session, lease=lease: jobs.fail(session, lease, "away") - time.time())))
-    assert waits == [1, 2, 4, 8, 16, 32, 60, 60, 60]
+        assert time.time() + wait <= do(database, jobs.fail, lease, "away") <= time.time() + wait
