@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from itertools import count
@@ -16,6 +17,17 @@ from tests.support import peers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The quick files come last, so that no worker is left alone with a slow one."""
+    items.sort(key=lambda item: item.nodeid.startswith("tests/screening/"))
+
+
+def pytest_collection_finish():
+    """Or the collector walks all of torch again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):

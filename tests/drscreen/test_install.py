@@ -15,8 +15,15 @@ from tests.support.peers import loopback_only, run
 CHECKOUT = Path(__file__).parents[2]
 
 
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """Of one environment, so that the dependencies are installed once."""
+    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("venv"))
+    return folder / "bin"
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_works_and_talks_only_to_its_own_peers(tmp_path, source):
+def test_the_demo_works_and_talks_only_to_its_own_peers(programs, tmp_path, source):
     strace = needs.program("strace")
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
@@ -24,9 +31,9 @@ def test_the_demo_works_and_talks_only_to_its_own_peers(tmp_path, source):
     else:
         needs.program("git")
         requirement = f"git+{CHECKOUT.as_uri()}"
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement)
-    installed = run(tmp_path / "venv/bin/pip", "freeze").lower()
+    run(programs / "pip", "uninstall", "--yes", "drscreen")
+    run(programs / "pip", "install", "--quiet", "--no-compile", requirement)
+    installed = run(programs / "pip", "freeze").lower()
     assert not re.search("torch|pylibjpeg.libjpeg", installed)
 
     # Libraries keep their telemetry quiet when CI is set, or once they have a consent file at home.
@@ -34,7 +41,7 @@ def test_the_demo_works_and_talks_only_to_its_own_peers(tmp_path, source):
     environment = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
     trace = [strace, "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-s", "0", "-o", "trace"]
     with loopback_only():
-        said = run(*trace, tmp_path / "venv/bin/drscreen", "demo", cwd=tmp_path, env=environment)
+        said = run(*trace, programs / "drscreen", "demo", cwd=tmp_path, env=environment)
 
     reports = tmp_path / "drscreen-demo"
     assert str(reports) in said
