@@ -225,7 +225,7 @@ def test_an_idle_association_does_not_hold_its_study(make_service, pacs):
     with listening(service) as port, association(port) as store:
         store(photograph("healthy", "L"))
         store(photograph("healthy", "R"))
-        assert wait_for(lambda: service.work() or pacs.outcomes()) == ["not_referable"]
+        assert wait_for(lambda: service.work() or pacs.outcomes(), seconds=10) == ["not_referable"]
 
 
 @pytest.mark.parametrize(("study", "before", "after"), [("1.2.3", [], ["refer"]), ("1.2.4", ["not_referable"], None)])
@@ -258,7 +258,7 @@ def test_a_transfer_that_breaks_off_keeps_its_study_from_being_cleared(
         assert stalled.wait(20)
         if fault == "cut":
             then("cut")
-        wait_for(lambda: stored(service))
+        wait_for(lambda: stored(service), seconds=10)
     assert sender.wait() != 0
     service.work(photograph("healthy", "L"), photograph("healthy", "R"))
     assert (service.standing().result.outcome, service.standing().state, pacs.stored) == ("inconclusive", "waiting", [])
